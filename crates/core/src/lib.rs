@@ -1,0 +1,1 @@
+//! The traits, devices, limits, streams and buffers of Stowage.
