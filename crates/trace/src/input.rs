@@ -1,0 +1,110 @@
+//! Opens a file as a stream of bytes, unpacking gzip and refusing what is too large.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+
+use flate2::read::MultiGzDecoder;
+
+use crate::Error;
+
+const MAX_BYTES: u64 = 4 << 30;
+/// Recorded traces pack about fivefold. Past the allowance, this ratio marks a gzip bomb.
+const MAX_GZIP_RATIO: u64 = 100;
+const GZIP_ALLOWANCE: u64 = 256 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) type Input<'a> = BufReader<Box<dyn Read + 'a>>;
+
+/// Runs `read` on the file at `path`, and names the file in any error.
+pub(crate) fn with_file<T>(
+    path: &Path,
+    read: impl FnOnce(File) -> Result<T, Error>,
+) -> Result<T, Error> {
+    File::open(path)
+        .map_err(Error::from)
+        .and_then(read)
+        .map_err(|error| error.in_file(path))
+}
+
+/// The unpacked bytes of `reader`. The first `fill_buf` shows enough of them to tell the format.
+pub(crate) fn open<'a>(reader: impl Read + 'a) -> Result<Input<'a>, Error> {
+    let mut input = buffered(reader)?;
+    if input.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        input = buffered(Gunzip {
+            decoder: MultiGzDecoder::new(Counted {
+                reader: input,
+                bytes: 0,
+            }),
+            bytes: 0,
+        })?;
+    }
+    match input.fill_buf()? {
+        [] => Err(Error::new("the file is empty")),
+        [0xef, 0xbb, 0xbf, ..] => {
+            input.consume(3);
+            Ok(input)
+        }
+        _ => Ok(input),
+    }
+}
+
+/// A pipe may deliver one byte at a time, so the bytes that tell the format are gathered first.
+fn buffered<'a>(mut reader: impl Read + 'a) -> io::Result<Input<'a>> {
+    let mut start = Vec::new();
+    reader.by_ref().take(8).read_to_end(&mut start)?;
+    let reader = Counted {
+        reader: Cursor::new(start).chain(reader),
+        bytes: 0,
+    };
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(reader)))
+}
+
+struct Counted<R> {
+    reader: R,
+    bytes: u64,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = loop {
+            match self.reader.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result?,
+            }
+        };
+        self.bytes += count as u64;
+        if self.bytes > MAX_BYTES {
+            let cause = format!(
+                "the file holds more than the limit of {} GiB",
+                MAX_BYTES >> 30
+            );
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+        }
+        Ok(count)
+    }
+}
+
+struct Gunzip<R> {
+    decoder: MultiGzDecoder<Counted<R>>,
+    bytes: u64,
+}
+
+impl<R: Read> Read for Gunzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.decoder.read(buffer).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("the gzip data is truncated or damaged: {error}"),
+            )
+        })?;
+        self.bytes += count as u64;
+        if self.bytes > GZIP_ALLOWANCE.max(self.decoder.get_ref().bytes * MAX_GZIP_RATIO) {
+            let cause = format!(
+                "the gzip data unpacks to more than {MAX_GZIP_RATIO} times its size; if that is intended, unpack it first"
+            );
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+        }
+        Ok(count)
+    }
+}

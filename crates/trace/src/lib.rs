@@ -1,0 +1,41 @@
+//! Allocation traces and lifetime tables: reading, writing and building them.
+//!
+//! `docs/formats.md` defines the files.
+//!
+//! ```
+//! use stowage_trace::{Event, Trace};
+//!
+//! let trace = Trace::from_reader("op,id,bytes\nalloc,7,4096\nfree,7,\n".as_bytes())?;
+//! let mut buffers = vec![None; trace.slot_count()];
+//! for &event in trace.events() {
+//!     match event {
+//!         Event::Alloc { slot, size, .. } => buffers[slot as usize] = Some(vec![0u8; size as usize]),
+//!         Event::Free { slot, .. } => buffers[slot as usize] = None,
+//!         _ => {}
+//!     }
+//! }
+//! assert_eq!(trace.peak_live_bytes(), 4096);
+//! # Ok::<(), stowage_trace::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod builder;
+mod cell;
+mod error;
+mod input;
+mod interner;
+pub mod lifetimes;
+mod rows;
+mod size;
+mod table;
+mod trace;
+mod writer;
+
+pub use builder::TraceBuilder;
+pub use error::Error;
+pub use size::{ParseSizeError, parse_size};
+pub use trace::{Event, Trace};
+pub use writer::TraceWriter;
+
+/// The version of the trace format that this crate writes, and the newest it reads.
+pub const FORMAT_VERSION: u64 = 1;
