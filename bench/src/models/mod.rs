@@ -1,0 +1,116 @@
+//! Models of other allocators' pooling policies, from their published rules.
+//!
+//! They count bytes on one stream with no limit. They are not the programs themselves.
+//!
+//! ```
+//! use stowage_bench::{models::Model, workloads::Workload};
+//!
+//! let trace = Workload::SpikePin.generate(1);
+//! assert!(Model::PyTorch.replay(&trace).peak_held_bytes > trace.peak_live_bytes());
+//! ```
+
+mod pytorch;
+mod ranges;
+mod tvm;
+mod xla;
+
+use stowage_trace::{Event, Trace};
+
+/// A modelled policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Model {
+    /// PyTorch's caching allocator with its default settings.
+    PyTorch,
+    /// The same with `expandable_segments:True`.
+    PyTorchExpandable,
+    /// XLA's BFC allocator, growing on demand.
+    XlaBfc,
+    /// TVM's workspace pool.
+    TvmWorkspace,
+    /// TVM's pooled allocator.
+    TvmPooled,
+}
+
+impl Model {
+    /// Every model.
+    pub const ALL: [Self; 5] = [
+        Self::PyTorch,
+        Self::PyTorchExpandable,
+        Self::XlaBfc,
+        Self::TvmWorkspace,
+        Self::TvmPooled,
+    ];
+
+    /// A heading for tables, which says that this is a model.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::PyTorch => "PyTorch (model)",
+            Self::PyTorchExpandable => "PyTorch expandable (model)",
+            Self::XlaBfc => "XLA BFC (model)",
+            Self::TvmWorkspace => "TVM workspace (model)",
+            Self::TvmPooled => "TVM pooled (model)",
+        }
+    }
+
+    /// What the policy would take from the driver over `trace`.
+    pub fn replay(self, trace: &Trace) -> Footprint {
+        match self {
+            Self::PyTorch => replay::<pytorch::Caching>(trace),
+            Self::PyTorchExpandable => replay::<pytorch::Expandable>(trace),
+            Self::XlaBfc => replay::<xla::Bfc>(trace),
+            Self::TvmWorkspace => replay::<tvm::Workspace>(trace),
+            Self::TvmPooled => replay::<tvm::Pooled>(trace),
+        }
+    }
+}
+
+/// What a model took from the driver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// The most bytes held at once.
+    pub peak_held_bytes: u64,
+    /// Regions or pages taken or given back.
+    pub driver_calls: u64,
+    held_bytes: u64,
+}
+
+impl Footprint {
+    fn take(&mut self, bytes: u64) {
+        self.held_bytes += bytes;
+        self.driver_calls += 1;
+        self.peak_held_bytes = self.peak_held_bytes.max(self.held_bytes);
+    }
+
+    fn give(&mut self, bytes: u64) {
+        self.held_bytes -= bytes;
+        self.driver_calls += 1;
+    }
+}
+
+trait Policy: Default {
+    type Block: Copy;
+
+    fn alloc(&mut self, size: u64, driver: &mut Footprint) -> Self::Block;
+    fn free(&mut self, block: Self::Block);
+}
+
+fn replay<P: Policy>(trace: &Trace) -> Footprint {
+    let (mut policy, mut driver) = (P::default(), Footprint::default());
+    let mut blocks = vec![None; trace.slot_count()];
+    for &event in trace.events() {
+        match event {
+            Event::Alloc {
+                slot,
+                size: size @ 1..,
+                ..
+            } => blocks[slot as usize] = Some(policy.alloc(size, &mut driver)),
+            Event::Free { slot, .. } => {
+                if let Some(block) = blocks[slot as usize].take() {
+                    policy.free(block);
+                }
+            }
+            _ => {}
+        }
+    }
+    driver
+}
