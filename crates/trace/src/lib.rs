@@ -25,6 +25,7 @@ mod error;
 mod input;
 mod interner;
 pub mod lifetimes;
+mod pytorch;
 mod rows;
 mod size;
 mod table;
@@ -33,6 +34,7 @@ mod writer;
 
 pub use builder::TraceBuilder;
 pub use error::Error;
+pub use pytorch::PyTorchRun;
 pub use size::{ParseSizeError, parse_size};
 pub use trace::{Event, Trace};
 pub use writer::TraceWriter;

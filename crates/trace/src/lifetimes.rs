@@ -17,7 +17,7 @@ use hashbrown::HashSet;
 
 use crate::interner::Interner;
 use crate::table::{Layout, Table};
-use crate::{Error, Event, Trace, cell, input, rows};
+use crate::{Error, Event, Trace, cell, input, pytorch, rows};
 
 static LAYOUT: Layout = Layout {
     columns: &["id", "lower", "upper", "size", "alignment"],
@@ -60,14 +60,17 @@ impl Lifetime {
     }
 }
 
-/// Reads a table of lifetimes or a trace, plain or gzipped. The header tells which it is.
+/// Reads a table of lifetimes, or whatever [`Trace::read`] does. The content tells which it is.
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<Lifetime>, Error> {
     input::with_file(path.as_ref(), from_reader)
 }
 
 /// Reads what [`read`] does from any source.
 pub fn from_reader(reader: impl Read) -> Result<Vec<Lifetime>, Error> {
-    let input = input::open(reader)?;
+    let mut input = input::open(reader)?;
+    if pytorch::is_pickle(&mut input)? {
+        return Ok(from_trace(&pytorch::read(input, None)?));
+    }
     let table = Table::open(input, &[&LAYOUT, &rows::LAYOUT])?;
     if *table.layout == LAYOUT {
         read_rows(table)
@@ -161,6 +164,7 @@ pub fn write(
 
 fn read_rows(table: Table) -> Result<Vec<Lifetime>, Error> {
     let (mut buffers, mut ids, mut lines) = (Vec::new(), Interner::default(), Vec::new());
+    let mut total_size = 0;
     table.for_each_row(|row| {
         if buffers.len() == MAX_BUFFERS {
             return Err(Error::new(format!(
@@ -176,6 +180,13 @@ fn read_rows(table: Table) -> Result<Vec<Lifetime>, Error> {
         if let Some(line) = lines.get(ids.intern(&buffer.id) as usize) {
             return Err(row.bad_cell(ID, &format!("is already used on line {line}")));
         }
+        if total_size == u128::from(buffer.size) && buffers.len() > 1 && is_total(&buffer.id) {
+            return Err(row.bad_cell(
+                ID,
+                "is the sum of the rows above, not a buffer; delete the row",
+            ));
+        }
+        total_size += u128::from(buffer.size);
         if buffer.upper < buffer.lower {
             return Err(row.bad_cell(UPPER, &format!("is below lower {}", buffer.lower)));
         }
@@ -195,4 +206,9 @@ fn read_rows(table: Table) -> Result<Vec<Lifetime>, Error> {
         ));
     }
     Ok(buffers)
+}
+
+fn is_total(id: &str) -> bool {
+    let id = id.to_lowercase();
+    id.contains("total") || id.trim_end_matches(':') == "sum"
 }

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use crate::interner::Interner;
 use crate::table::Table;
-use crate::{Error, input, rows};
+use crate::{Error, PyTorchRun, input, pytorch, rows};
 
 /// One row of a trace, in 16 bytes.
 ///
@@ -68,17 +68,39 @@ pub struct Trace {
     pub(crate) slot_count: usize,
     pub(crate) event_count: u64,
     pub(crate) peak_live_bytes: u64,
+    pub(crate) pytorch: Option<PyTorchRun>,
 }
 
 impl Trace {
-    /// Reads a trace file, plain or gzipped.
+    /// Reads a CSV trace or a PyTorch memory snapshot, plain or gzipped. The content tells which.
+    ///
+    /// A snapshot of several devices is an error that lists them; see [`Trace::read_device`].
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         input::with_file(path.as_ref(), Self::from_reader)
     }
 
     /// Reads what [`Trace::read`] does from any source, which needs no buffering.
     pub fn from_reader(reader: impl Read) -> Result<Self, Error> {
-        rows::read(Table::open(input::open(reader)?, &[&rows::LAYOUT])?)
+        Self::read_any(reader, None)
+    }
+
+    /// Like [`Trace::read`], but takes `device` from a PyTorch snapshot. A CSV trace is of one
+    /// device, and is read whole.
+    pub fn read_device(path: impl AsRef<Path>, device: u32) -> Result<Self, Error> {
+        input::with_file(path.as_ref(), |file| Self::read_any(file, Some(device)))
+    }
+
+    fn read_any(reader: impl Read, device: Option<u32>) -> Result<Self, Error> {
+        let mut input = input::open(reader)?;
+        if pytorch::is_pickle(&mut input)? {
+            return pytorch::read(input, device);
+        }
+        rows::read(Table::open(input, &[&rows::LAYOUT])?)
+    }
+
+    /// What PyTorch did, if the trace was read from one of its snapshots.
+    pub fn pytorch(&self) -> Option<&PyTorchRun> {
+        self.pytorch.as_ref()
     }
 
     /// Every event in order, steps and uses too. Other methods take indices into this.

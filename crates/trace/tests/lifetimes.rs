@@ -45,3 +45,14 @@ fn a_bad_row_names_its_line_and_cause() {
         );
     }
 }
+
+#[test]
+fn a_spreadsheets_total_is_not_taken_for_a_buffer() {
+    let read = |last: &str| {
+        lifetimes::from_reader(
+            format!("id,lower,upper,size\na,0,1,1\nb,0,1,2\n{last}\n").as_bytes(),
+        )
+    };
+    assert_eq!(read("Total,0,2,3").unwrap_err().line(), Some(4));
+    assert_eq!(read("total,0,2,64").unwrap().len(), 3);
+}
