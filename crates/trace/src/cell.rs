@@ -69,7 +69,8 @@ pub(crate) fn whole_number(cell: &str, separator: u8) -> Result<u64, &'static st
 
 /// Whether a spreadsheet would take `text` for a formula, or a reader would change it.
 fn needs_guard(text: &str) -> bool {
-    text.starts_with(['=', '+', '-', '@', '\'']) || text.trim().len() != text.len()
+    text.starts_with(|c: char| matches!(c, '=' | '+' | '-' | '@' | '\'') || c.is_whitespace())
+        || text.ends_with(char::is_whitespace)
 }
 
 /// The text that `push_text` wrote as `cell`.

@@ -256,3 +256,16 @@ fn a_failed_builder_call_adds_nothing() {
         (2, 1, 10, None)
     );
 }
+
+#[test]
+fn numbers_of_every_length_are_written_exactly() {
+    let edges = (0..20).flat_map(|power| [10u64.pow(power) - 1, 10u64.pow(power)]);
+    for number in edges.chain([1_234_567_890, u64::MAX]) {
+        let mut writer = TraceWriter::new(Vec::new()).unwrap();
+        writer.get_mut().clear();
+        writer.alloc(number, number, number, None).unwrap();
+        writer.free(number, number).unwrap();
+        let expected = format!("alloc,{number},{number},{number},\nfree,{number},,{number},\n");
+        assert_eq!(String::from_utf8(writer.into_inner()).unwrap(), expected);
+    }
+}

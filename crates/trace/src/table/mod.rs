@@ -1,16 +1,17 @@
 //! The one reader of CSV tables: finds the header, then yields rows with their line numbers.
 
+mod row;
+
 use std::io::{BufRead, Read};
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
+use self::row::{LineCounter, MAX_COLUMNS, MAX_ROW_BYTES, Row, read_line, too_long};
 use crate::error::excerpt;
 use crate::input::Input;
 use crate::{Error, cell};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-const MAX_ROW_BYTES: usize = 64 << 10;
-const MAX_COLUMNS: usize = 1024;
 const MAX_LINES_BEFORE_HEADER: u64 = 100;
 /// Twice the rows of a spreadsheet, which may save all its empty ones.
 const MAX_EMPTY_LINES: u64 = 1 << 21;
@@ -34,62 +35,6 @@ pub(crate) struct Table<'a> {
     row: Row,
     row_line: u64,
     lines: LineCounter,
-}
-
-struct Row {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    len: usize,
-}
-
-impl Row {
-    fn cell(&self, position: usize) -> &[u8] {
-        match position {
-            _ if position >= self.len => &[],
-            0 => &self.bytes[..self.ends[0]],
-            _ => &self.bytes[self.ends[position - 1]..self.ends[position]],
-        }
-    }
-
-    fn is_empty_from(&self, position: usize) -> bool {
-        (position..self.len).all(|position| self.cell(position).trim_ascii().is_empty())
-    }
-
-    fn find<'a>(&'a self, column: &'a str) -> impl Iterator<Item = usize> + 'a {
-        (0..self.len).filter(move |&at| {
-            String::from_utf8_lossy(self.cell(at))
-                .trim()
-                .eq_ignore_ascii_case(column)
-        })
-    }
-
-    /// Splits one line, or leaves no cells if it has too many.
-    fn split(&mut self, line: &[u8], separator: u8) {
-        let mut parser = ReaderBuilder::new().delimiter(separator).build();
-        let (result, _, _, len) =
-            parser.read_record(&[line, b"\n"].concat(), &mut self.bytes, &mut self.ends);
-        self.len = if result == ReadRecordResult::Record {
-            len
-        } else {
-            0
-        };
-    }
-}
-
-/// Counts LF, CRLF and lone CR alike.
-#[derive(Default)]
-struct LineCounter {
-    ended: u64,
-    last_byte: u8,
-}
-
-impl LineCounter {
-    fn count(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.ended += u64::from(byte == b'\r' || (byte == b'\n' && self.last_byte != b'\r'));
-            self.last_byte = byte;
-        }
-    }
 }
 
 impl<'a> Table<'a> {
@@ -317,31 +262,4 @@ impl<'a> Table<'a> {
             _ => Ok(()),
         }
     }
-}
-
-fn too_long() -> String {
-    format!(
-        "the row is longer than the limit of {} KiB",
-        MAX_ROW_BYTES >> 10
-    )
-}
-
-/// One line above the rows, where quotes need not pair up.
-fn read_line(input: &mut Input, lines: &mut LineCounter) -> Result<Vec<u8>, Error> {
-    let mut line = Vec::new();
-    for byte in input.bytes() {
-        let byte = byte?;
-        lines.count(&[byte]);
-        match byte {
-            b'\r' | b'\n' => break,
-            0 => {
-                return Err(Error::new(
-                    "the file is not CSV text in UTF-8: it has a NUL byte",
-                ));
-            }
-            _ if line.len() == MAX_ROW_BYTES => return Err(Error::new(too_long())),
-            _ => line.push(byte),
-        }
-    }
-    Ok(line)
 }
