@@ -26,6 +26,7 @@ mod input;
 mod interner;
 pub mod lifetimes;
 mod pytorch;
+pub mod report;
 mod rows;
 mod size;
 mod table;

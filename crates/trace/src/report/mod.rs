@@ -1,0 +1,111 @@
+//! One self-contained HTML page that shows what pools did over a trace.
+//!
+//! A replay feeds one [`Collector`] for each pool, and a [`Page`] writes them out.
+//!
+//! ```
+//! use stowage_trace::report::{Collector, Page};
+//!
+//! let mut pool = Collector::new("bfc");
+//! pool.alloc(0, 0, 7, 0, 4096, Some("weights"));
+//! pool.held(0, 2 << 20);
+//! pool.free(1, 0);
+//! let mut html = Vec::new();
+//! Page::new("my-trace.csv").pool(pool).write(&mut html)?;
+//! assert!(html.starts_with(b"<!doctype html>"));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod collector;
+mod timeline;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+pub use self::collector::Collector;
+
+/// Shared by all pools. With the names, this keeps a page under 10 MiB.
+const MAX_DRAWN_BUFFERS: usize = 80_000;
+const MAX_NAMES_BYTES: usize = 2 << 20;
+
+/// The pools to show side by side.
+#[derive(Debug)]
+#[must_use]
+pub struct Page {
+    title: String,
+    pools: Vec<Collector>,
+    references: Vec<(String, u64)>,
+}
+
+impl Page {
+    /// A page with no pool yet.
+    pub fn new(title: impl Into<String>) -> Self {
+        Self {
+            title: title.into(),
+            pools: Vec::new(),
+            references: Vec::new(),
+        }
+    }
+
+    /// Adds a pool's replay.
+    pub fn pool(mut self, pool: Collector) -> Self {
+        self.pools.push(pool);
+        self
+    }
+
+    /// Adds a peak of held bytes to compare with, such as what PyTorch really held.
+    pub fn reference(mut self, label: impl Into<String>, peak_held_bytes: u64) -> Self {
+        self.references.push((label.into(), peak_held_bytes));
+        self
+    }
+
+    /// Writes the page, which loads nothing from elsewhere.
+    pub fn write(self, mut out: impl Write) -> io::Result<()> {
+        let most_drawn = MAX_DRAWN_BUFFERS / self.pools.len().max(1);
+        let mut names = Names::default();
+        let pools: Vec<_> = self
+            .pools
+            .into_iter()
+            .map(|pool| pool.into_json(most_drawn, &mut names))
+            .collect();
+        let mut data =
+            json!({"title": self.title, "references": self.references, "names": names.list});
+        data["pools"] = pools.into();
+        write!(
+            out,
+            include_str!("page.html"),
+            style = include_str!("page.css"),
+            data = script_safe(&data),
+            layout = include_str!("layout.js"),
+            script = include_str!("page.js"),
+        )?;
+        out.flush()
+    }
+}
+
+/// JSON without `<`, so that no text in it can end its `<script>` element.
+fn script_safe(value: &Value) -> String {
+    value.to_string().replace('<', "\\u003c")
+}
+
+/// The names of drawn buffers, each stored once.
+#[derive(Default)]
+struct Names {
+    list: Vec<Value>,
+    indices: HashMap<Box<str>, usize>,
+    bytes: usize,
+}
+
+impl Names {
+    /// `None` once the page has no room for more names.
+    fn index(&mut self, name: Box<str>) -> Option<usize> {
+        if !self.indices.contains_key(&name) && self.bytes < MAX_NAMES_BYTES {
+            let value = Value::from(&*name);
+            self.bytes += script_safe(&value).len();
+            self.indices.insert(name.clone(), self.list.len());
+            self.list.push(value);
+        }
+        self.indices.get(&name).copied()
+    }
+}
