@@ -1,0 +1,264 @@
+//! Owned device memory.
+
+mod array;
+mod streams;
+mod transfer;
+
+pub use array::Array;
+
+use crate::device::RegionCore;
+use crate::pool::Shared;
+use crate::sync::Mutex;
+use crate::warm::WarmPath;
+use crate::{Block, Device, ErrorKind, Executor, Result, Space, StreamId};
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+/// A range of device memory, freed on drop. It keeps its pool and device alive.
+///
+/// It belongs to the stream that it was allocated for, which may reuse the memory as soon as it is
+/// dropped. A kernel on any other stream must be declared with [`use_on`](Self::use_on).
+pub struct Buffer {
+    /// Null for an empty buffer. Otherwise the pool's pin keeps it alive: see `pool::teardown`.
+    pool: *const Shared,
+    block: Block,
+    /// Null, or a box that is set once.
+    notes: AtomicPtr<Notes>,
+}
+
+// SAFETY: the pool and the notes are `Sync`, and the memory is reached only through borrows.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+/// What few buffers need, kept out of the way of the rest.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// The declared streams besides the buffer's own.
+    pub uses: Mutex<Vec<StreamId>>,
+    pub named: bool,
+    /// The bytes on each side, and whether they hold the pattern.
+    pub guard: u64,
+    pub guarded: bool,
+}
+
+/// A [`Buffer`] that nothing frees, until [`Buffer::from_raw`] adopts it again.
+#[derive(Debug, Clone, Copy)]
+#[must_use = "the memory leaks unless this is adopted again"]
+pub struct RawBuffer {
+    pool: *const Shared,
+    block: Block,
+    notes: *mut Notes,
+}
+
+// SAFETY: it is plain data until it is adopted, and a buffer is `Send`.
+unsafe impl Send for RawBuffer {}
+// SAFETY: as above.
+unsafe impl Sync for RawBuffer {}
+
+impl Buffer {
+    #[inline]
+    pub(crate) fn new(pool: &Arc<Shared>, mut block: Block, stream: StreamId) -> Self {
+        block.stream = stream;
+        Self {
+            pool: Arc::as_ptr(pool),
+            block,
+            notes: AtomicPtr::default(),
+        }
+    }
+
+    /// A buffer of no bytes and no device.
+    #[inline]
+    pub const fn empty() -> Self {
+        Self {
+            pool: ptr::null(),
+            block: Block::EMPTY,
+            notes: AtomicPtr::new(ptr::null_mut()),
+        }
+    }
+
+    /// The bytes asked for.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.block.size()
+    }
+
+    /// Whether it has no bytes. An empty buffer has no device, memory or address.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.pool.is_null()
+    }
+
+    /// Where the buffer starts in its [`memory`](Self::memory).
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.block.offset()
+    }
+
+    /// The driver allocation that the buffer is part of, if the backend is `E`.
+    pub fn memory<E: Executor>(&self) -> Option<&E::Memory> {
+        self.region()?.native().downcast_ref()
+    }
+
+    /// The [`Region::id`](crate::Region::id) of that allocation, or zero if empty.
+    pub fn region_id(&self) -> u64 {
+        self.region().map_or(0, |region| region.id)
+    }
+
+    /// A number that no other live buffer of the process has, or zero if empty.
+    pub fn id(&self) -> u64 {
+        self.region_id().wrapping_add(self.offset())
+    }
+
+    /// The address that a kernel uses, on backends that have one.
+    #[inline]
+    pub fn device_address(&self) -> Option<u64> {
+        Some(self.region()?.device_address()? + self.offset())
+    }
+
+    /// The address on the host, if the memory is mapped there. Streams may still be working on it;
+    /// [`as_mut_slice`](Self::as_mut_slice) waits for them.
+    #[inline]
+    pub fn host_address(&self) -> Option<NonNull<u8>> {
+        // SAFETY: the block lies inside the region, all of which is at that address.
+        Some(unsafe { self.region()?.host_address()?.add(self.offset() as usize) })
+    }
+
+    /// The buffer's device.
+    pub fn device(&self) -> Option<&Device> {
+        self.pool().map(|pool| &pool.supply.device)
+    }
+
+    /// The buffer's memory space.
+    pub fn space(&self) -> Option<Space> {
+        self.pool().map(|pool| pool.supply.space)
+    }
+
+    /// Frees the buffer as dropping it does, and returns what a drop only logs. The buffer is gone
+    /// either way.
+    #[inline]
+    pub fn free(self) -> Result<()> {
+        // SAFETY: it is not dropped afterwards.
+        unsafe { ManuallyDrop::new(self).release() }
+    }
+
+    /// Gives up ownership without freeing.
+    #[inline]
+    pub fn into_raw(self) -> RawBuffer {
+        let mut this = ManuallyDrop::new(self);
+        RawBuffer {
+            pool: this.pool,
+            block: this.block,
+            notes: *this.notes.get_mut(),
+        }
+    }
+
+    /// Takes ownership again.
+    ///
+    /// # Safety
+    /// Each result of [`into_raw`](Self::into_raw) is adopted at most once.
+    #[inline]
+    pub unsafe fn from_raw(raw: RawBuffer) -> Self {
+        Self {
+            pool: raw.pool,
+            block: raw.block,
+            notes: raw.notes.into(),
+        }
+    }
+
+    #[inline]
+    fn pool(&self) -> Option<&Shared> {
+        // SAFETY: a live buffer keeps its pool alive.
+        unsafe { self.pool.as_ref() }
+    }
+
+    #[inline]
+    fn region(&self) -> Option<&RegionCore> {
+        // SAFETY: an allocator keeps the regions of its live blocks.
+        (!self.is_empty()).then(|| unsafe { self.block.region.as_ref() })
+    }
+
+    fn notes(&self) -> Option<&Notes> {
+        // SAFETY: the box lives until the buffer is freed.
+        unsafe { self.notes.load(Acquire).as_ref() }
+    }
+
+    /// Sets the notes unless another thread has, and returns those that stand.
+    pub(crate) fn set_notes(&self, notes: Notes) -> &Notes {
+        let new = Box::into_raw(Box::new(notes));
+        match self
+            .notes
+            .compare_exchange(ptr::null_mut(), new, AcqRel, Acquire)
+        {
+            // SAFETY: the box lives until the buffer is freed.
+            Ok(_) => unsafe { &*new },
+            // SAFETY: the same holds for the winner's, and ours was never shared.
+            Err(standing) => unsafe {
+                drop(Box::from_raw(new));
+                &*standing
+            },
+        }
+    }
+
+    /// # Safety
+    /// It is called once, and the buffer is not used afterwards.
+    #[inline]
+    unsafe fn release(&mut self) -> Result<()> {
+        let notes = *self.notes.get_mut();
+        // SAFETY: the block is live and of this pool, and the notes are this buffer's box.
+        unsafe {
+            if self.pool.is_null()
+                || notes.is_null() && WarmPath::put(&raw const (*self.pool).warm, &self.block)
+            {
+                return Ok(());
+            }
+            Shared::free(
+                self.pool,
+                self.block,
+                (!notes.is_null()).then(|| Box::from_raw(notes)),
+            )
+        }
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the buffer's end.
+        if let Err(error) = unsafe { self.release() } {
+            log_failed_free(error);
+        }
+    }
+}
+
+#[cold]
+fn log_failed_free(error: crate::Error) {
+    match error.kind() {
+        ErrorKind::Corruption => tracing::error!("{error}"),
+        _ => tracing::warn!(%error, "could not free a buffer"),
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.device() {
+            Some(device) => write!(
+                f,
+                "Buffer({} on {})",
+                crate::Size(self.size()),
+                device.info()
+            ),
+            None => f.write_str("Buffer(empty)"),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Shares of a device's limit, and memory taken outside any pool.
+
+use super::{Device, Ledger, Limit};
+use crate::{Error, ErrorKind, Result, Size, Space, Usage};
+use std::fmt;
+use std::sync::Arc;
+
+/// A named limit below the device's, usually one model's. Its pools have their own regions, lock
+/// and statistics, and give everything back when they and their buffers are dropped.
+///
+/// Budgets may add up to more than the device's limit; they then compete for it.
+#[derive(Clone)]
+pub struct Budget {
+    pub(crate) device: Device,
+    pub(crate) name: Arc<str>,
+    pub(crate) ledger: Arc<Ledger>,
+}
+
+/// Bytes that count against a limit although no pool holds them, such as a library's workspace.
+/// Dropping it gives the room back.
+#[must_use = "the charge ends when it is dropped"]
+pub struct Charge {
+    device: Device,
+    ledger: Arc<Ledger>,
+    bytes: u64,
+}
+
+impl Device {
+    /// Makes a budget of `limit` bytes of device memory.
+    pub fn budget(&self, name: &str, limit: u64) -> Result<Budget> {
+        let ledger = Ledger::under(self.ledger(Space::Device));
+        let budget = Budget {
+            device: self.clone(),
+            name: name.into(),
+            ledger,
+        };
+        budget.set_limit(limit)?;
+        Ok(budget)
+    }
+
+    /// Counts `bytes` of device memory against the limit, trimming pools if that makes room.
+    pub fn charge(&self, bytes: u64) -> Result<Charge> {
+        self.charge_to(self.ledger(Space::Device), bytes)
+    }
+
+    pub(crate) fn charge_to(&self, ledger: &Arc<Ledger>, bytes: u64) -> Result<Charge> {
+        let most = ledger
+            .lowest_limit()
+            .map_or(self.info().total_memory, |limit| limit.bytes);
+        if bytes > most {
+            let message = format!(
+                "a charge of {} can never fit on {}, which allows {}",
+                Size(bytes),
+                self.info(),
+                Size(most)
+            );
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        for level in ledger.chain() {
+            if let Some(limit) = level.limit() {
+                self.shed(level, limit.bytes.saturating_sub(bytes))?;
+            }
+        }
+        ledger.take(bytes, 0, || Ok(()))?;
+        Ok(Charge {
+            device: self.clone(),
+            ledger: ledger.clone(),
+            bytes,
+        })
+    }
+}
+
+impl Budget {
+    /// The name that it was made with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The device that it is a share of.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// What its pools and charges hold.
+    pub fn usage(&self) -> Usage {
+        self.ledger.usage()
+    }
+
+    /// Changes the limit, as [`Device::set_limit`] does.
+    pub fn set_limit(&self, bytes: u64) -> Result<()> {
+        let origin = format!("the budget {:?}", self.name).into();
+        self.device
+            .move_limit(&self.ledger, Some(Limit { bytes, origin }))
+    }
+
+    /// Counts `bytes` against this budget and the device's limit.
+    pub fn charge(&self, bytes: u64) -> Result<Charge> {
+        self.device.charge_to(&self.ledger, bytes)
+    }
+}
+
+impl Charge {
+    /// The bytes charged.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.ledger.give(self.bytes, 0);
+        self.device.0.progress.note();
+    }
+}
+
+impl fmt::Debug for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Budget({:?}, {:?})", self.name, self.usage())
+    }
+}
+
+impl fmt::Debug for Charge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Charge({})", Size(self.bytes))
+    }
+}

@@ -1,0 +1,165 @@
+//! The path of a request that a built-in pool serves from its cache: one lock, under which the
+//! pool's search and the statistics both run. It is shared with `stowage-pool` and is not public API.
+
+pub use crate::lock::{Guard, Lock};
+use crate::{Block, StreamId};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// The largest request of any pool. Sums of a few sizes and alignments cannot overflow.
+pub const MAX_SIZE: u64 = 1 << 50;
+
+/// A cache that can serve requests of the default alignment with no driver call.
+///
+/// # Safety
+/// As for [`crate::Allocator`] with stream-ordered reuse. Blocks pass freely between the two.
+pub unsafe trait Cache: Send + 'static {
+    /// Finds a block of 1 to [`MAX_SIZE`] bytes, or declines.
+    fn take(&mut self, size: u64, stream: StreamId) -> Option<Block>;
+
+    /// Takes a block back, or declines.
+    ///
+    /// # Safety
+    /// The token is that of a live block of the allocator that offered this cache.
+    unsafe fn put(&mut self, token: u32, stream: StreamId) -> bool;
+}
+
+/// What a pool has handed out.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Tally {
+    pub live_bytes: u64,
+    pub peak_live_bytes: u64,
+    pub allocations: u64,
+    pub frees: u64,
+    /// How many parties need to see every call. The warm path is closed unless it is zero.
+    pub detours: u32,
+    /// The last handle is gone, and the last buffer will tear the pool down.
+    pub orphaned: bool,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, size: u64) {
+        self.allocations += 1;
+        self.live_bytes += size;
+        self.peak_live_bytes = self.peak_live_bytes.max(self.live_bytes);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, size: u64) {
+        self.frees += 1;
+        self.live_bytes -= size;
+    }
+
+    pub fn live_buffers(&self) -> u64 {
+        self.allocations - self.frees
+    }
+}
+
+/// A cache beside its pool's statistics. The alignment keeps two pools off one cache line.
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub struct Tallied<C: ?Sized> {
+    pub(crate) tally: Tally,
+    /// The pool's own state.
+    pub cache: C,
+}
+
+/// Puts a cache under the lock of a warm path.
+pub fn share<C: Cache>(cache: C) -> Arc<Lock<Tallied<C>>> {
+    Arc::new(Lock::new(Tallied {
+        tally: Tally::default(),
+        cache,
+    }))
+}
+
+/// A shared cache with its type erased.
+#[derive(Clone)]
+pub struct WarmPath {
+    pub(crate) state: Arc<Lock<Tallied<dyn Cache>>>,
+    take: unsafe fn(NonNull<()>, u64, StreamId) -> Option<Block>,
+    put: unsafe fn(NonNull<()>, u32, u64, StreamId) -> bool,
+}
+
+impl WarmPath {
+    /// Offers a cache to the one pool that its allocator belongs to.
+    pub fn new<C: Cache>(state: &Arc<Lock<Tallied<C>>>) -> Self {
+        Self {
+            state: state.clone(),
+            take: take::<C>,
+            put: put::<C>,
+        }
+    }
+
+    /// The path of an allocator that offers none.
+    pub(crate) fn closed() -> Self {
+        let path = Self::new(&share(NoCache));
+        path.state.lock().tally.detours = 1;
+        path
+    }
+
+    #[inline]
+    pub(crate) fn take(&self, size: u64, stream: StreamId) -> Option<Block> {
+        // SAFETY: `new` paired the function with the state's type.
+        unsafe { (self.take)(self.state_pointer(), size, stream) }
+    }
+
+    /// # Safety
+    /// The block is live, and of the pool that owns `*this`. That pool may be torn down by another
+    /// thread as soon as the block is back, which is why no reference to it is held.
+    #[inline]
+    pub(crate) unsafe fn put(this: *const Self, block: &Block) -> bool {
+        // SAFETY: the live block keeps the pool alive until the function unlocks.
+        unsafe {
+            let (put, state) = ((*this).put, (*this).state_pointer());
+            put(state, block.token(), block.size(), block.stream())
+        }
+    }
+
+    #[inline]
+    fn state_pointer(&self) -> NonNull<()> {
+        // SAFETY: an `Arc` is never null.
+        unsafe { NonNull::new_unchecked(Arc::as_ptr(&self.state).cast::<()>().cast_mut()) }
+    }
+}
+
+unsafe fn take<C: Cache>(state: NonNull<()>, size: u64, stream: StreamId) -> Option<Block> {
+    // SAFETY: the caller passes a live state of this type.
+    let mut state = unsafe { state.cast::<Lock<Tallied<C>>>().as_ref() }.lock();
+    if state.tally.detours != 0 {
+        return None;
+    }
+    let block = state.cache.take(size, stream)?;
+    state.tally.add(size);
+    Some(block)
+}
+
+unsafe fn put<C: Cache>(state: NonNull<()>, token: u32, size: u64, stream: StreamId) -> bool {
+    // SAFETY: the caller passes a live state of this type.
+    let mut state = unsafe { state.cast::<Lock<Tallied<C>>>().as_ref() }.lock();
+    // SAFETY: the caller passes a live block's token.
+    if state.tally.detours != 0 || !unsafe { state.cache.put(token, stream) } {
+        return false;
+    }
+    state.tally.remove(size);
+    true
+}
+
+struct NoCache;
+
+// SAFETY: it hands out nothing.
+unsafe impl Cache for NoCache {
+    fn take(&mut self, _: u64, _: StreamId) -> Option<Block> {
+        None
+    }
+
+    unsafe fn put(&mut self, _: u32, _: StreamId) -> bool {
+        false
+    }
+}
+
+impl std::fmt::Debug for WarmPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("WarmPath")
+    }
+}
