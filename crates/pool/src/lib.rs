@@ -1,0 +1,12 @@
+//! Stowage's pooling policies. They know a device only through its [`stowage_core::Supply`].
+
+mod bfc;
+mod by_lifetime;
+mod lanes;
+mod policy;
+mod ranges;
+mod stock;
+mod store;
+mod whole;
+
+pub use policy::Policy;

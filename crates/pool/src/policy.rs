@@ -1,0 +1,100 @@
+//! Choosing a built-in pool at run time.
+
+use crate::bfc::Bfc;
+use crate::by_lifetime::ByLifetime;
+use crate::whole::Whole;
+use std::fmt;
+use std::str::FromStr;
+use stowage_core::{Allocator, Device, Error, ErrorKind, Pool, Result, Supply};
+
+/// A built-in pooling policy, with its options.
+///
+/// It parses from its name: `direct`, `bfc`, `free-list` or `paged`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Policy(Kind);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Direct,
+    Bfc { preallocate: u64 },
+    FreeList { max_cached: u64 },
+}
+
+impl Policy {
+    /// One driver call for each allocation and each free.
+    pub const DIRECT: Self = Self(Kind::Direct);
+    /// Best fit with splitting and coalescing, in regions taken on demand.
+    pub const BFC: Self = Self::bfc_preallocating(0);
+    /// Whole buffers, reused smallest first, with at most 1 GiB cached.
+    pub const FREE_LIST: Self = Self::free_list_caching(1 << 30);
+
+    /// [`BFC`](Self::BFC), starting with `bytes` taken at once. It still grows if the limit allows.
+    pub const fn bfc_preallocating(bytes: u64) -> Self {
+        Self(Kind::Bfc { preallocate: bytes })
+    }
+
+    /// [`FREE_LIST`](Self::FREE_LIST), with another bound on its cache.
+    pub const fn free_list_caching(bytes: u64) -> Self {
+        Self(Kind::FreeList { max_cached: bytes })
+    }
+
+    /// The policies that a device's own memory supports, with their default options.
+    pub fn supported_by(device: &Device) -> Vec<Self> {
+        let _ = device;
+        Self::ALL.to_vec()
+    }
+
+    const ALL: [Self; 3] = [Self::DIRECT, Self::FREE_LIST, Self::BFC];
+
+    /// The name that it parses from.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Kind::Direct => "direct",
+            Kind::Bfc { .. } => "bfc",
+            Kind::FreeList { .. } => "free-list",
+        }
+    }
+
+    /// Makes the allocator, for [`PoolBuilder::build`](stowage_core::PoolBuilder::build) or to wrap.
+    pub fn allocator(self, supply: Supply) -> Result<Box<dyn Allocator>> {
+        Ok(match self.0 {
+            Kind::Direct => Box::new(Whole::direct(supply)),
+            Kind::FreeList { max_cached } => Box::new(Whole::free_list(supply, max_cached)),
+            Kind::Bfc { preallocate: 0 } => Box::new(ByLifetime {
+                brief: Bfc::new(supply.clone(), 0)?,
+                lasting: Bfc::new(supply, 0)?,
+            }),
+            // Long-lived buffers belong in the memory that was set aside, too.
+            Kind::Bfc { preallocate } => Box::new(Bfc::new(supply, preallocate)?),
+        })
+    }
+
+    /// Makes a pool of a device's own memory, with no other option.
+    pub fn pool(self, device: &Device) -> Result<Pool> {
+        Pool::builder(device).build(|supply| self.allocator(supply))
+    }
+}
+
+impl FromStr for Policy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase().replace('_', "-");
+        Self::ALL
+            .into_iter()
+            .find(|policy| policy.name() == name)
+            .ok_or_else(|| {
+                let names = Self::ALL.map(Self::name).join(", ");
+                Error::new(
+                    ErrorKind::InvalidInput,
+                    format!("there is no pool {text:?}; the pools are {names}"),
+                )
+            })
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
