@@ -1,0 +1,85 @@
+//! The host as a device.
+
+use crate::HostMemory;
+use crate::memory::page_size_and_total;
+use std::ptr::NonNull;
+use std::time::Duration;
+use stowage_core::{DeviceInfo, Executor, Result, Space, Transfers};
+
+/// The host's memory. Its streams finish each call before it returns.
+#[derive(Debug, Clone)]
+pub struct Host {
+    ordinal: u32,
+    page_size: u64,
+    total_memory: u64,
+}
+
+impl Host {
+    /// A device with any ordinal. All share the machine's memory, and each has its own limit.
+    pub fn new(ordinal: u32) -> Self {
+        let (page_size, total_memory) = page_size_and_total();
+        Self {
+            ordinal,
+            page_size,
+            total_memory,
+        }
+    }
+}
+
+// SAFETY: each allocation is a private mapping of its own, and no work outlasts its call.
+unsafe impl Executor for Host {
+    type Memory = HostMemory;
+    type Stream = ();
+    type Fence = ();
+
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("host", self.ordinal, "host memory", self.total_memory);
+        (info.alignment, info.region_alignment, info.synchronous) = (64, self.page_size, true);
+        let mut paging = stowage_core::Paging::new(self.page_size, Duration::from_micros(12));
+        paging.preferred_page_size = crate::memory::HUGE_PAGE;
+        info.paging = Some(paging);
+        info
+    }
+
+    fn allocate(&self, size: u64, _: Space) -> Result<HostMemory> {
+        HostMemory::allocate(size)
+    }
+
+    unsafe fn free(&self, memory: HostMemory) -> Result<()> {
+        drop(memory);
+        Ok(())
+    }
+
+    fn create_stream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn record_fence(&self, _: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait_fence(&self, _: &(), _: Duration) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn round_size(&self, size: u64, _: Space) -> u64 {
+        size.next_multiple_of(self.page_size)
+    }
+
+    fn device_address(&self, memory: &HostMemory) -> Option<u64> {
+        Some(memory.start().expose_provenance().get() as u64)
+    }
+
+    fn host_address(&self, memory: &HostMemory) -> Option<NonNull<u8>> {
+        Some(memory.start())
+    }
+
+    fn transfers(&self) -> Option<&dyn Transfers<Self>> {
+        Some(self)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn virtual_memory(&self) -> Option<&dyn stowage_core::VirtualMemory<Self>> {
+        Some(self)
+    }
+}
