@@ -1,1 +1,22 @@
-//! x
+//! The suite that every Stowage backend passes.
+//!
+//! ```
+//! use stowage_conformance::Suite;
+//! use stowage_host::Host;
+//!
+//! let report = Suite::new(|| Ok(Host::new(0))).run();
+//! println!("{report}");
+//! report.assert_passed();
+//! ```
+
+#[macro_use]
+mod check;
+mod cases;
+mod report;
+mod rig;
+mod stall;
+mod suite;
+mod watched;
+
+pub use report::{Outcome, Report, Verdict};
+pub use suite::Suite;
