@@ -75,6 +75,8 @@ pub struct Need<'a> {
     pub long_lived: bool,
     /// The pool's peak of live bytes, with this request.
     pub peak_live_bytes: u64,
+    /// How many buffers the pool has handed out so far.
+    pub allocations: u64,
     /// How long it is worth waiting for streams before holding more memory.
     pub patience: Duration,
     /// Memory is short: take no more from the driver than this request needs.

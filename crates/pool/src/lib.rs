@@ -3,6 +3,7 @@
 mod bfc;
 mod by_lifetime;
 mod lanes;
+mod paged;
 mod policy;
 mod ranges;
 mod stock;

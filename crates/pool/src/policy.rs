@@ -2,6 +2,7 @@
 
 use crate::bfc::Bfc;
 use crate::by_lifetime::ByLifetime;
+use crate::paged::Paged;
 use crate::whole::Whole;
 use std::fmt;
 use std::str::FromStr;
@@ -18,6 +19,7 @@ enum Kind {
     Direct,
     Bfc { preallocate: u64 },
     FreeList { max_cached: u64 },
+    Paged,
 }
 
 impl Policy {
@@ -27,6 +29,9 @@ impl Policy {
     pub const BFC: Self = Self::bfc_preallocating(0);
     /// Whole buffers, reused smallest first, with at most 1 GiB cached.
     pub const FREE_LIST: Self = Self::free_list_caching(1 << 30);
+    /// Best fit in one address range, whose idle pages move to where they are needed. It needs a
+    /// device with virtual memory.
+    pub const PAGED: Self = Self(Kind::Paged);
 
     /// [`BFC`](Self::BFC), starting with `bytes` taken at once. It still grows if the limit allows.
     pub const fn bfc_preallocating(bytes: u64) -> Self {
@@ -40,11 +45,11 @@ impl Policy {
 
     /// The policies that a device's own memory supports, with their default options.
     pub fn supported_by(device: &Device) -> Vec<Self> {
-        let _ = device;
-        Self::ALL.to_vec()
+        let supported = |policy: &Self| *policy != Self::PAGED || device.info().paging.is_some();
+        Self::ALL.into_iter().filter(supported).collect()
     }
 
-    const ALL: [Self; 3] = [Self::DIRECT, Self::FREE_LIST, Self::BFC];
+    const ALL: [Self; 4] = [Self::DIRECT, Self::FREE_LIST, Self::BFC, Self::PAGED];
 
     /// The name that it parses from.
     pub fn name(self) -> &'static str {
@@ -52,6 +57,7 @@ impl Policy {
             Kind::Direct => "direct",
             Kind::Bfc { .. } => "bfc",
             Kind::FreeList { .. } => "free-list",
+            Kind::Paged => "paged",
         }
     }
 
@@ -63,6 +69,10 @@ impl Policy {
             Kind::Bfc { preallocate: 0 } => Box::new(ByLifetime {
                 brief: Bfc::new(supply.clone(), 0)?,
                 lasting: Bfc::new(supply, 0)?,
+            }),
+            Kind::Paged => Box::new(ByLifetime {
+                brief: Paged::new(supply.clone())?,
+                lasting: Paged::new(supply)?,
             }),
             // Long-lived buffers belong in the memory that was set aside, too.
             Kind::Bfc { preallocate } => Box::new(Bfc::new(supply, preallocate)?),

@@ -1,6 +1,7 @@
 //! What a pool holds, under its lock: regions, their ranges, and the lanes of the free ones.
 
 use crate::lanes::Lanes;
+use crate::paged::PageMap;
 use crate::ranges::{Lane, NodeId, Ranges, Shelf};
 use stowage_core::warm::Cache;
 use stowage_core::{Block, Idle, Need, Region, Span, SpanState, StreamId};
@@ -13,6 +14,8 @@ pub struct Stock {
     /// A spare larger than this serves only requests of a quarter of its size or more, so that a
     /// small block does not pin a huge region.
     pub spare_guard: u64,
+    /// Set once a paged pool has reserved its addresses.
+    pub pages: Option<PageMap>,
     regions: Vec<Option<Region>>,
     vacant: Vec<u32>,
 }
@@ -26,6 +29,7 @@ impl Stock {
             lanes,
             round: alignment - 1,
             spare_guard: 0,
+            pages: None,
             regions: Vec::new(),
             vacant: Vec::new(),
         }
@@ -221,8 +225,9 @@ impl Stock {
         idle
     }
 
-    /// Every range, but those of the lane `skipped`.
-    pub fn spans(&self, skipped: Option<Lane>) -> Vec<Span> {
+    /// Every range that has memory behind it.
+    pub fn spans(&self) -> Vec<Span> {
+        let skipped = self.pages.as_ref().map(|pages| pages.unmapped);
         let held = self
             .ranges
             .all()

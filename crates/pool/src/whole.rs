@@ -144,6 +144,6 @@ unsafe impl Allocator for Whole {
     }
 
     fn spans(&self) -> Vec<Span> {
-        self.store.with(|stock| stock.spans(None))
+        self.store.with(|stock| stock.spans())
     }
 }

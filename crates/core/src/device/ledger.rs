@@ -33,6 +33,23 @@ struct Books {
     driver_calls: u64,
 }
 
+impl Books {
+    fn check_room(&self, bytes: u64) -> Result<()> {
+        let cap = self.limit.as_ref().map_or(u64::MAX, |limit| limit.bytes);
+        if bytes <= cap - self.charged {
+            return Ok(());
+        }
+        let limit = self
+            .limit
+            .as_ref()
+            .map_or("any limit".into(), Limit::to_string);
+        let (bytes, held) = (Size(bytes), Size(self.charged));
+        Err(Error::refusal_by_limit(format!(
+            "out of memory: {bytes} more than the {held} held would pass {limit}"
+        )))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Ledger {
     parent: Option<Arc<Ledger>>,
@@ -80,19 +97,14 @@ impl Ledger {
 
     fn charge(&self, bytes: u64) -> Result<()> {
         let mut books = self.books.lock();
-        let cap = books.limit.as_ref().map_or(u64::MAX, |limit| limit.bytes);
-        if bytes > cap - books.charged {
-            let limit = books
-                .limit
-                .as_ref()
-                .map_or("any limit".into(), Limit::to_string);
-            let (bytes, held) = (Size(bytes), Size(books.charged));
-            let message =
-                format!("out of memory: {bytes} more than the {held} held would pass {limit}");
-            return Err(Error::refusal_by_limit(message));
-        }
+        books.check_room(bytes)?;
         books.charged += bytes;
         Ok(())
+    }
+
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        self.chain()
+            .try_for_each(|ledger| ledger.books.lock().check_room(bytes))
     }
 
     /// Records that the driver has the bytes back.

@@ -9,8 +9,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// One driver allocation. Dropping it gives it back, so it must outlive the blocks cut from it
-/// and the work on them.
+/// One driver allocation. Dropping its last clone gives it back, so that must outlive the blocks
+/// cut from it and the work on them.
+#[derive(Clone)]
 pub struct Region(Arc<RegionCore>);
 
 pub(crate) struct RegionCore {

@@ -111,6 +111,11 @@ impl Supply {
             .unwrap_or(u64::MAX)
     }
 
+    /// Fails as taking `bytes` more would, if the limits have no room for them now.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        self.ledger.check_room(bytes)
+    }
+
     /// False during a graph capture, when dropped regions stay charged until it ends.
     pub fn may_release(&self) -> bool {
         self.device.0.gate.is_open()

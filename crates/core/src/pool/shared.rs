@@ -71,6 +71,7 @@ impl Shared {
             peak_live_bytes: tally
                 .peak_live_bytes
                 .max(tally.live_bytes.saturating_add(size)),
+            allocations: tally.allocations,
             patience: Duration::ZERO,
             exact: false,
         };
