@@ -1,0 +1,307 @@
+//! An executor with one chosen flaw. Its memory is bounds-checked vectors behind locks and is never
+//! mapped on the host, so no flaw can harm the test process.
+
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use stowage_core::{
+    DeviceInfo, Error, ErrorKind, Executor, Paging, Result, Space, Transfers, VirtualMemory,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flaw {
+    None,
+    LargestAboveTotal,
+    RoundsForEver,
+    Misaligned,
+    Leaks,
+    FreeFails,
+    FreesOnlyOnItsThread,
+    SharedMemory,
+    FenceAlwaysPasses,
+    FenceNeverPasses,
+    OrderAfterDoesNothing,
+    FillsWholeWords,
+    FillOvertakes,
+    UploadOvertakes,
+    UploadIgnoresOffset,
+    DownloadIgnoresOffset,
+    CopyDropsLastByte,
+    CopyStopsAt16MiB,
+    UnmapTakesNextPage,
+    RemapWipesTheGap,
+    Panics,
+}
+
+const TOTAL: u64 = 1 << 30;
+const PAGE: u64 = 64 << 10;
+
+/// A sparse vector, so that a huge reservation costs nothing.
+#[derive(Clone, Default)]
+struct Bytes(Arc<Mutex<std::collections::HashMap<u64, Vec<u8>>>>);
+
+impl Bytes {
+    fn visit(&self, offset: u64, len: u64, mut visit: impl FnMut(usize, &mut [u8])) {
+        let (mut pages, mut at) = (self.0.lock(), offset);
+        while at < offset + len {
+            let page = (pages.entry(at / PAGE)).or_insert_with(|| vec![0; PAGE as usize]);
+            let count = (PAGE - at % PAGE).min(offset + len - at);
+            let part = &mut page[(at % PAGE) as usize..][..count as usize];
+            visit((at - offset) as usize, part);
+            at += count;
+        }
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) {
+        self.visit(offset, data.len() as u64, |done, part| {
+            part.copy_from_slice(&data[done..][..part.len()]);
+        });
+    }
+
+    fn read(&self, offset: u64, data: &mut [u8]) {
+        self.visit(offset, data.len() as u64, |done, part| {
+            data[done..][..part.len()].copy_from_slice(part);
+        });
+    }
+
+    fn fill(&self, offset: u64, len: u64, value: u8) {
+        self.visit(offset, len, |_, part| part.fill(value));
+    }
+}
+
+pub struct Memory {
+    bytes: Bytes,
+    address: u64,
+    size: u64,
+    thread: std::thread::ThreadId,
+}
+
+/// Says whether it has finished, and is called until it has.
+type Work = Box<dyn FnMut() -> bool + Send>;
+pub type Queue = Arc<Mutex<VecDeque<Work>>>;
+pub type Flag = Arc<AtomicBool>;
+
+/// Lets a stalled stream go on when dropped.
+pub struct Release(Flag);
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// Work runs only when something waits for it.
+pub struct Flawed {
+    flaw: Flaw,
+    queues: Mutex<Vec<Queue>>,
+    taken: AtomicU64,
+    next_address: AtomicU64,
+    shared: Bytes,
+}
+
+impl Flawed {
+    pub fn new(flaw: Flaw) -> Self {
+        Self {
+            flaw,
+            queues: Mutex::default(),
+            taken: 0.into(),
+            next_address: (1 << 30).into(),
+            shared: Bytes::default(),
+        }
+    }
+
+    pub fn stall(&self, stream: &Queue) -> Result<Release> {
+        let release = Release(Flag::default());
+        wait_for(stream, release.0.clone());
+        Ok(release)
+    }
+
+    fn memory(&self, size: u64, span: u64) -> Memory {
+        let address = (self.next_address).fetch_add(span.next_multiple_of(PAGE), SeqCst);
+        self.taken.fetch_add(size, SeqCst);
+        Memory {
+            bytes: self.pick(Flaw::SharedMemory, self.shared.clone(), Bytes::default()),
+            address: address + self.pick(Flaw::Misaligned, 8, 0),
+            size,
+            thread: std::thread::current().id(),
+        }
+    }
+
+    fn pick<T>(&self, flaw: Flaw, wrong: T, right: T) -> T {
+        if self.flaw == flaw { wrong } else { right }
+    }
+
+    fn reached(&self, flag: &Flag, timeout: Duration) -> bool {
+        let start = Instant::now();
+        loop {
+            for queue in self.queues.lock().iter() {
+                let mut queue = queue.lock();
+                while queue.pop_front_if(|work| work()).is_some() {}
+            }
+            if flag.load(SeqCst) || start.elapsed() >= timeout {
+                return flag.load(SeqCst);
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    fn finish(&self, stream: &Queue) -> Result<()> {
+        self.reached(&self.record_fence(stream)?, Duration::MAX);
+        Ok(())
+    }
+}
+
+fn wait_for(stream: &Queue, flag: Flag) {
+    stream.lock().push_back(Box::new(move || flag.load(SeqCst)));
+}
+
+fn queue(stream: &Queue, work: impl Fn() + Send + 'static) -> Result<()> {
+    stream.lock().push_back(Box::new(move || {
+        work();
+        true
+    }));
+    Ok(())
+}
+
+// SAFETY: the flaws break this contract on purpose, but no pointer to the memory ever exists.
+unsafe impl Executor for Flawed {
+    type Memory = Memory;
+    type Stream = Queue;
+    type Fence = Flag;
+
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("flawed", 0, "a test device", TOTAL);
+        info.largest_allocation = self.pick(Flaw::LargestAboveTotal, 2 * TOTAL, TOTAL);
+        info.paging = Some(Paging::new(PAGE, Duration::from_micros(200)));
+        info
+    }
+
+    fn allocate(&self, size: u64, space: Space) -> Result<Memory> {
+        match space {
+            Space::Device => Ok(self.memory(size, size)),
+            _ => Err(Error::new(ErrorKind::Unsupported, "no pinned memory")),
+        }
+    }
+
+    unsafe fn free(&self, memory: Memory) -> Result<()> {
+        let elsewhere = memory.thread != std::thread::current().id();
+        if self.flaw == Flaw::FreeFails || self.flaw == Flaw::FreesOnlyOnItsThread && elsewhere {
+            return Err(Error::new(ErrorKind::Driver, "invalid context"));
+        }
+        (self.taken).fetch_sub(self.pick(Flaw::Leaks, 0, memory.size), SeqCst);
+        Ok(())
+    }
+
+    fn create_stream(&self) -> Result<Queue> {
+        assert_ne!(self.flaw, Flaw::Panics, "no streams today");
+        let queue = Queue::default();
+        self.queues.lock().push(queue.clone());
+        Ok(queue)
+    }
+
+    fn record_fence(&self, stream: &Queue) -> Result<Flag> {
+        let fence = Flag::default();
+        let flag = fence.clone();
+        queue(stream, move || flag.store(true, SeqCst)).map(|()| fence)
+    }
+
+    fn wait_fence(&self, fence: &Flag, timeout: Duration) -> Result<bool> {
+        Ok(match self.flaw {
+            Flaw::FenceAlwaysPasses => true,
+            Flaw::FenceNeverPasses => self.reached(&Flag::default(), timeout),
+            _ => self.reached(fence, timeout),
+        })
+    }
+
+    fn order_after(&self, stream: &Queue, fence: &Flag) -> Result<()> {
+        if self.flaw != Flaw::OrderAfterDoesNothing {
+            wait_for(stream, fence.clone());
+        }
+        Ok(())
+    }
+
+    fn round_size(&self, size: u64, _: Space) -> u64 {
+        size + self.pick(Flaw::RoundsForEver, 256, 0)
+    }
+
+    fn device_address(&self, memory: &Memory) -> Option<u64> {
+        Some(memory.address)
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        Some(TOTAL.saturating_sub(self.taken.load(SeqCst)))
+    }
+
+    fn transfers(&self) -> Option<&dyn Transfers<Self>> {
+        Some(self)
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory<Self>> {
+        Some(self)
+    }
+}
+
+type Place<'a> = (&'a Memory, u64);
+
+// SAFETY: as above.
+unsafe impl Transfers<Self> for Flawed {
+    unsafe fn fill(&self, on: &Queue, (to, at): Place, len: u64, value: u8) -> Result<()> {
+        let len = self.pick(Flaw::FillsWholeWords, len.next_multiple_of(4), len);
+        let to = to.bytes.clone();
+        if self.flaw == Flaw::FillOvertakes {
+            to.fill(at, len, value);
+            return Ok(());
+        }
+        queue(on, move || to.fill(at, len, value))
+    }
+
+    unsafe fn upload(&self, on: &Queue, (to, at): Place, data: &[u8]) -> Result<()> {
+        if self.flaw != Flaw::UploadOvertakes {
+            self.finish(on)?;
+        }
+        (to.bytes).write(self.pick(Flaw::UploadIgnoresOffset, at & !255, at), data);
+        Ok(())
+    }
+
+    unsafe fn download(&self, on: &Queue, (from, at): Place, data: &mut [u8]) -> Result<()> {
+        self.finish(on)?;
+        (from.bytes).read(self.pick(Flaw::DownloadIgnoresOffset, at & !255, at), data);
+        Ok(())
+    }
+
+    unsafe fn copy(&self, on: &Queue, (to, at): Place, from: Place, len: u64) -> Result<()> {
+        let len = self.pick(Flaw::CopyDropsLastByte, len - 1, len);
+        let len = self.pick(Flaw::CopyStopsAt16MiB, len.min(16 << 20), len);
+        let (to, source, source_at) = (to.bytes.clone(), from.0.bytes.clone(), from.1);
+        queue(on, move || {
+            let mut data = vec![0; len as usize];
+            source.read(source_at, &mut data);
+            to.write(at, &data);
+        })
+    }
+}
+
+// SAFETY: as above.
+unsafe impl VirtualMemory<Self> for Flawed {
+    fn reserve(&self, size: u64) -> Result<Memory> {
+        Ok(self.memory(0, size))
+    }
+
+    unsafe fn map(&self, _: &Memory, _: u64, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn unmap(&self, within: &Memory, offset: u64, size: u64) -> Result<()> {
+        let size = self.pick(Flaw::UnmapTakesNextPage, size + PAGE, size);
+        within.bytes.fill(offset, size, 0);
+        Ok(())
+    }
+
+    unsafe fn remap(&self, within: &Memory, from: u64, to: u64, size: u64) -> Result<()> {
+        let size = self.pick(Flaw::RemapWipesTheGap, to.abs_diff(from), size);
+        within.bytes.fill(from, size, 0);
+        Ok(())
+    }
+}
