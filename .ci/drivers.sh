@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Source this before the OpenCL and Vulkan tests. It installs what is missing and exports what the
+# tests need: PoCL and lavapipe from Debian, and conda-forge's validation layer, because Debian's
+# cannot follow hazards across submissions.
+
+stowage_drivers() {
+    local package missing=() as_root=()
+    for package in ocl-icd-libopencl1 pocl-opencl-icd libvulkan1 mesa-vulkan-drivers; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    if [ "${#missing[@]}" -gt 0 ]; then
+        [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+        "${as_root[@]}" apt-get update -qq || return
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null || return
+    fi
+
+    local version=1.4.341
+    local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/stowage/validation-$version"
+    local manifest=VkLayer_khronos_validation.json
+    if [ ! -f "$prefix/manifest/$manifest" ]; then
+        rm -rf "$prefix"
+        micromamba create -q -y -p "$prefix" -c conda-forge \
+            "vulkan-validation-layers=$version" >/dev/null || return
+        # With a full path in the manifest, conda's other libraries stay off LD_LIBRARY_PATH.
+        mkdir -p "$prefix/manifest"
+        sed -E "s|(\"library_path\": *\")[^\"]*|\1$prefix/lib/libVkLayer_khronos_validation.so|" \
+            "$prefix/share/vulkan/explicit_layer.d/$manifest" >"$prefix/$manifest" || return
+        mv "$prefix/$manifest" "$prefix/manifest/"
+    fi
+    export VK_LAYER_PATH="$prefix/manifest"
+
+    # The layer needs a newer C++ library than Debian's, which the driver would load first.
+    mkdir -p "$prefix/cxx"
+    [ -e "$prefix/cxx/libstdc++.so.6" ] || ln -s ../lib/libstdc++.so.6 "$prefix/cxx/"
+    export LD_LIBRARY_PATH="$prefix/cxx${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+}
+
+stowage_drivers

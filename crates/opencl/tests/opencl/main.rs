@@ -1,0 +1,113 @@
+//! The OpenCL backend on device 0.
+#![allow(
+    clippy::explicit_write,
+    reason = "the harness would hide a skip told by `eprintln!`"
+)]
+
+mod interop;
+mod stalled;
+
+use std::io::Write;
+use stowage_conformance::{Outcome, Suite};
+use stowage_core::{Device, ErrorKind, Pool, Space};
+use stowage_opencl::OpenCl;
+use stowage_pool::Policy;
+
+/// Without a driver it says so and gives `None`, or fails in CI.
+fn open() -> Option<OpenCl> {
+    match OpenCl::new(0) {
+        Err(error)
+            if error.kind() == ErrorKind::Unavailable
+                && std::env::var("CI").as_deref() != Ok("true") =>
+        {
+            let test = std::thread::current();
+            writeln!(
+                std::io::stderr(),
+                "skipped {}: {error}",
+                test.name().unwrap()
+            )
+            .unwrap();
+            None
+        }
+        result => Some(result.unwrap()),
+    }
+}
+
+fn with_device(test: impl Fn(&Device)) {
+    if let Some(executor) = open() {
+        test(&Device::new(executor).unwrap());
+    }
+}
+
+#[test]
+fn the_conformance_suite_passes() {
+    if open().is_some() {
+        let mut report = Suite::new(|| OpenCl::new(0)).stall(OpenCl::stall).run();
+        println!("{report}");
+        // That case asks for a host slice, which OpenCL cannot give. The test below stands in for it.
+        let wants_a_slice = |one: &Outcome| {
+            one.case == "pinned_memory_stages_both_ways"
+                && one.to_string().contains("not mapped on the host")
+        };
+        report.outcomes.retain(|one| !wants_a_slice(one));
+        report.assert_passed();
+    }
+}
+
+#[test]
+fn pinned_memory_stages_both_ways_with_no_host_address() {
+    with_device(|device| {
+        let stream = device.default_stream().unwrap();
+        let pinned = Pool::builder(device).space(Space::Pinned);
+        let pinned = pinned
+            .build(|supply| Policy::BFC.allocator(supply))
+            .unwrap();
+        let [mut up, mut down] = [1000; 2].map(|size| pinned.allocate(size).unwrap());
+        assert!(up.host_address().is_none());
+        assert_eq!(device.usage(Space::Device).held_bytes, 0);
+        let mut buffer = Policy::BFC.pool(device).unwrap().allocate(1000).unwrap();
+        up.write(&stream, 0, &[3; 1000]).unwrap();
+        buffer.copy_from(&stream, 0, &up, 0, 1000).unwrap();
+        down.copy_from(&stream, 0, &buffer, 0, 1000).unwrap();
+        down.fill_range(&stream, 0, 499, 4).unwrap();
+        let mut bytes = vec![0; 1000];
+        down.read(&stream, 0, &mut bytes).unwrap();
+        assert_eq!(bytes, [vec![4; 499], vec![3; 501]].concat());
+    });
+}
+
+#[test]
+fn a_bad_ordinal_lists_the_valid_ones() {
+    if open().is_some() {
+        let error = OpenCl::new(OpenCl::count().unwrap()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(
+            error.to_string().contains("valid ordinals are [0"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_missing_driver_is_a_plain_error() {
+    const NOWHERE: &str = "/no/such/driver.icd";
+    if std::env::var("OCL_ICD_VENDORS").as_deref() == Ok(NOWHERE) {
+        for error in [OpenCl::count().unwrap_err(), OpenCl::new(0).unwrap_err()] {
+            assert_eq!(error.kind(), ErrorKind::Unavailable);
+            assert!(error.to_string().contains("OpenCL"), "{error}");
+        }
+        return;
+    }
+    // Drivers are found once in a process.
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .arg("a_missing_driver_is_a_plain_error")
+        .env("OCL_ICD_VENDORS", NOWHERE)
+        .env_remove("OCL_ICD_FILENAMES")
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&child.stdout).contains("ok. 1 passed"),
+        "{child:?}"
+    );
+}

@@ -1,0 +1,103 @@
+//! The options of a Vulkan device.
+
+use crate::context::Context;
+use crate::error::invalid;
+use crate::instance::Instance;
+use crate::{Validation, Vulkan};
+use ash::vk::{self, Handle};
+use std::ffi::c_void;
+use stowage_core::Result;
+
+/// Opens or adopts a device, with options. [`Vulkan::builder`] makes one.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct VulkanBuilder {
+    validation: Option<Validation>,
+    pub(crate) force_staging: bool,
+    pub(crate) device_addresses: bool,
+}
+
+impl VulkanBuilder {
+    /// Runs under the validation layer, and collects its messages in `validation`. Without the
+    /// layer, the device is [unavailable](stowage_core::ErrorKind::Unavailable).
+    pub fn validation(mut self, validation: &Validation) -> Self {
+        self.validation = Some(validation.clone());
+        self
+    }
+
+    /// Sends every upload and download through staging memory, as on a discrete GPU, even where
+    /// the host could reach the memory itself.
+    pub fn force_staging(mut self, force: bool) -> Self {
+        self.force_staging = force;
+        self
+    }
+
+    /// Gives buffers device addresses.
+    pub fn device_addresses(mut self, enable: bool) -> Self {
+        self.device_addresses = enable;
+        self
+    }
+
+    /// Opens a device, with an instance of its own.
+    pub fn build(self, ordinal: u32) -> Result<Vulkan> {
+        let instance = Instance::create(self.validation.as_ref())?;
+        let devices = instance.devices()?;
+        let &physical = devices.get(ordinal as usize).ok_or_else(|| {
+            let valid: Vec<_> = (0..devices.len()).collect();
+            invalid(format!(
+                "there is no Vulkan device {ordinal}; the valid ordinals are {valid:?}"
+            ))
+        })?;
+        let context = Context::create(instance, physical, self.device_addresses)?;
+        Vulkan::in_context(context, ordinal, &self)
+    }
+
+    /// As [`Vulkan::adopt`], with these options.
+    ///
+    /// # Safety
+    /// As for [`Vulkan::adopt`]. For device addresses, `bufferDeviceAddress` is enabled too.
+    pub unsafe fn adopt(
+        self,
+        instance: *mut c_void,
+        physical_device: *mut c_void,
+        device: *mut c_void,
+        queue_family: u32,
+        queue: *mut c_void,
+    ) -> Result<Vulkan> {
+        if self.validation.is_some() {
+            return Err(invalid(
+                "validation cannot be added to an adopted instance; enable the layer where it is made",
+            ));
+        }
+        if instance.is_null() || physical_device.is_null() || device.is_null() {
+            return Err(invalid(
+                "the Vulkan instance, physical device or device to adopt is null",
+            ));
+        }
+        // SAFETY: the caller's promise.
+        let instance = unsafe { Instance::adopt(vk::Instance::from_raw(instance as u64))? };
+        let physical = vk::PhysicalDevice::from_raw(physical_device as u64);
+        let Some(ordinal) = instance.devices()?.iter().position(|&one| one == physical) else {
+            return Err(invalid("the physical device is not one of the instance's"));
+        };
+        // SAFETY: the physical device is of this instance.
+        let families = unsafe {
+            instance
+                .raw
+                .get_physical_device_queue_family_properties(physical)
+        };
+        let can_copy =
+            vk::QueueFlags::COMPUTE | vk::QueueFlags::GRAPHICS | vk::QueueFlags::TRANSFER;
+        let family = families.get(queue_family as usize);
+        if !family.is_some_and(|family| family.queue_flags.intersects(can_copy)) {
+            return Err(invalid(format!(
+                "the device has no queue family {queue_family} that can copy"
+            )));
+        }
+        let device = vk::Device::from_raw(device as u64);
+        let queue = (!queue.is_null()).then(|| vk::Queue::from_raw(queue as u64));
+        // SAFETY: the caller's promise.
+        let context = unsafe { Context::adopt(instance, physical, device, queue_family, queue)? };
+        Vulkan::in_context(context, ordinal as u32, &self)
+    }
+}

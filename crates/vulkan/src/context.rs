@@ -1,0 +1,178 @@
+//! The logical device, which everything made on it keeps alive.
+
+use crate::error::{failed, unavailable, unsupported};
+use crate::instance::Instance;
+use crate::lane::Lane;
+use ash::vk;
+use parking_lot::{Mutex, ReentrantMutex};
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use stowage_core::Result;
+
+/// Streams take turns over at most this many queues.
+const MOST_QUEUES: u32 = 4;
+
+/// A queue behind the lock that Vulkan asks for. It is reentrant because dropping a buffer, which
+/// an engine may do while it submits, can record a fence.
+pub(crate) type Queue = ReentrantMutex<vk::Queue>;
+
+pub(crate) struct Context {
+    pub device: ash::Device,
+    pub physical: vk::PhysicalDevice,
+    pub family: u32,
+    /// Those that streams may be made on.
+    pub queues: Vec<vk::Queue>,
+    locks: Mutex<HashMap<vk::Queue, Arc<Queue>>>,
+    /// Every lane, since a dropped stream's may still be working.
+    lanes: Mutex<Vec<Arc<Lane>>>,
+    owned: bool,
+    pub instance: Instance,
+}
+
+impl Context {
+    pub fn create(
+        instance: Instance,
+        physical: vk::PhysicalDevice,
+        addresses: bool,
+    ) -> Result<Self> {
+        let name = require_vulkan_1_2(&instance, physical)?;
+        // SAFETY: the physical device is of this instance.
+        let families = unsafe {
+            instance
+                .raw
+                .get_physical_device_queue_family_properties(physical)
+        };
+        let (family, properties) = (0..)
+            .zip(families)
+            .find(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
+            .ok_or_else(|| unavailable(format!("{name} has no compute queue")))?;
+        let count = properties.queue_count.min(MOST_QUEUES);
+        let priorities = vec![1.0; count as usize];
+        let queues = [vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(family)
+            .queue_priorities(&priorities)];
+        let mut features = vk::PhysicalDeviceVulkan12Features::default()
+            .timeline_semaphore(true)
+            .buffer_device_address(addresses);
+        let info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .push_next(&mut features);
+        // SAFETY: all that `info` points to is alive, and a missing feature is an error.
+        let device =
+            unsafe { instance.raw.create_device(physical, &info, None) }.map_err(|result| {
+                match result {
+                    vk::Result::ERROR_FEATURE_NOT_PRESENT if addresses => {
+                        unsupported(format!("{name} has no buffer device addresses"))
+                    }
+                    _ => failed("vkCreateDevice")(result),
+                }
+            })?;
+        let queues = (0..count)
+            // SAFETY: the device was made with these queues.
+            .map(|index| unsafe { device.get_device_queue(family, index) })
+            .collect();
+        Ok(Self {
+            device,
+            physical,
+            family,
+            queues,
+            locks: Mutex::default(),
+            lanes: Mutex::default(),
+            owned: true,
+            instance,
+        })
+    }
+
+    /// # Safety
+    /// As for [`Vulkan::adopt`](crate::Vulkan::adopt).
+    pub unsafe fn adopt(
+        instance: Instance,
+        physical: vk::PhysicalDevice,
+        device: vk::Device,
+        family: u32,
+        queue: Option<vk::Queue>,
+    ) -> Result<Self> {
+        require_vulkan_1_2(&instance, physical)?;
+        Ok(Self {
+            // SAFETY: the caller's promise.
+            device: unsafe { ash::Device::load(instance.raw.fp_v1_0(), device) },
+            physical,
+            family,
+            queues: queue.into_iter().collect(),
+            locks: Mutex::default(),
+            lanes: Mutex::default(),
+            owned: false,
+            instance,
+        })
+    }
+
+    /// The one lock of a queue, however many streams are on it.
+    pub fn lock_of(&self, queue: vk::Queue) -> Arc<Queue> {
+        let new = || Arc::new(Queue::new(queue));
+        self.locks.lock().entry(queue).or_insert_with(new).clone()
+    }
+
+    /// Waits for all that Stowage has submitted. If the device is lost, that has ended too.
+    pub fn drain(&self) {
+        let lanes = self.lanes.lock().clone();
+        for lane in lanes {
+            let _ = lane.drain(&self.device, u64::MAX);
+        }
+    }
+
+    /// Keeps a new lane, and destroys those that nothing needs any more.
+    pub fn keep(&self, lane: Arc<Lane>) {
+        let mut lanes = self.lanes.lock();
+        lanes.push(lane);
+        // Asked first, since a lane that nobody holds gets no more work. All are drained, because
+        // two dropped streams that waited for each other hold each other until then.
+        let unused = |lane: &mut Arc<Lane>| {
+            let unheld = Arc::get_mut(lane).is_some();
+            lane.drain(&self.device, 0).is_ok() && unheld
+        };
+        for lane in lanes.extract_if(.., unused) {
+            // SAFETY: its work has finished, and no stream or fence is left to name it.
+            unsafe { lane.destroy(&self.device) };
+        }
+    }
+}
+
+/// Returns the device's name.
+fn require_vulkan_1_2(instance: &Instance, physical: vk::PhysicalDevice) -> Result<String> {
+    // SAFETY: the physical device is of this instance.
+    let properties = unsafe { instance.raw.get_physical_device_properties(physical) };
+    let name = name_of(&properties);
+    if properties.api_version < vk::API_VERSION_1_2 {
+        return Err(unavailable(format!("{name} does not have Vulkan 1.2")));
+    }
+    Ok(name)
+}
+
+pub(crate) fn name_of(properties: &vk::PhysicalDeviceProperties) -> String {
+    let name = properties.device_name_as_c_str().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.drain();
+        for lane in self.lanes.get_mut() {
+            // SAFETY: all work has ended, and every stream and fence held this context.
+            unsafe { lane.destroy(&self.device) };
+        }
+        if self.owned {
+            // SAFETY: the device is ours, and everything that could use it held this context.
+            unsafe {
+                let _ = self.device.device_wait_idle();
+                self.device.destroy_device(None);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({:?})", self.device.handle())
+    }
+}

@@ -1,0 +1,115 @@
+//! The loader, the instance and its devices.
+
+use crate::Validation;
+use crate::error::{failed, unavailable};
+use ash::ext::debug_utils;
+use ash::vk;
+use std::ffi::CStr;
+use std::sync::LazyLock;
+use stowage_core::Result;
+
+const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
+
+/// The loader stays loaded: drivers leave threads and exit handlers behind.
+fn entry() -> Result<&'static ash::Entry> {
+    static ENTRY: LazyLock<Result<ash::Entry>> = LazyLock::new(|| {
+        // SAFETY: this runs only the initialisers of the system's Vulkan loader.
+        unsafe { ash::Entry::load() }.map_err(|error| {
+            unavailable(format!("the Vulkan library could not be loaded: {error}"))
+        })
+    });
+    ENTRY.as_ref().map_err(Clone::clone)
+}
+
+pub(crate) struct Instance {
+    pub raw: ash::Instance,
+    owned: bool,
+    messenger: Option<(debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
+    /// Kept for the messenger, which points into it.
+    _validation: Option<Validation>,
+}
+
+impl Instance {
+    pub fn create(validation: Option<&Validation>) -> Result<Self> {
+        let entry = entry()?;
+        let application = vk::ApplicationInfo::default()
+            .engine_name(c"Stowage")
+            .api_version(vk::API_VERSION_1_2);
+        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+
+        let layers = [VALIDATION_LAYER.as_ptr()];
+        let extensions = [debug_utils::NAME, ash::ext::validation_features::NAME].map(CStr::as_ptr);
+        let synchronization = [vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION];
+        let mut features =
+            vk::ValidationFeaturesEXT::default().enabled_validation_features(&synchronization);
+        if validation.is_some() {
+            info = info
+                .enabled_layer_names(&layers)
+                .enabled_extension_names(&extensions)
+                .push_next(&mut features);
+        }
+        // SAFETY: all that `info` points to is alive.
+        let raw = unsafe { entry.create_instance(&info, None) }.map_err(|result| {
+            unavailable(match result {
+                vk::Result::ERROR_INCOMPATIBLE_DRIVER => "no Vulkan driver is installed".into(),
+                vk::Result::ERROR_LAYER_NOT_PRESENT => {
+                    "the Vulkan validation layer was not found (see VK_LAYER_PATH) or could not be loaded".into()
+                }
+                _ => failed("vkCreateInstance")(result).to_string(),
+            })
+        })?;
+        let mut instance = Self {
+            raw,
+            owned: true,
+            messenger: None,
+            _validation: validation.cloned(),
+        };
+        if let Some(validation) = validation {
+            let utils = debug_utils::Instance::new(entry, &instance.raw);
+            // SAFETY: the extension is enabled, and the instance holds a clone of `validation`.
+            let messenger =
+                unsafe { utils.create_debug_utils_messenger(&validation.messenger(), None) }
+                    .map_err(failed("vkCreateDebugUtilsMessengerEXT"))?;
+            instance.messenger = Some((utils, messenger));
+        }
+        Ok(instance)
+    }
+
+    /// # Safety
+    /// The instance is of the system's loader, and outlives the result.
+    pub unsafe fn adopt(raw: vk::Instance) -> Result<Self> {
+        Ok(Self {
+            // SAFETY: the caller's promise.
+            raw: unsafe { ash::Instance::load(entry()?.static_fn(), raw) },
+            owned: false,
+            messenger: None,
+            _validation: None,
+        })
+    }
+
+    /// The devices, in the loader's order. There is at least one.
+    pub fn devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
+        // SAFETY: the instance is alive.
+        match unsafe { self.raw.enumerate_physical_devices() } {
+            Ok(devices) if !devices.is_empty() => Ok(devices),
+            Ok(_) | Err(vk::Result::ERROR_INITIALIZATION_FAILED) => {
+                Err(unavailable("no Vulkan driver has a device"))
+            }
+            Err(result) => Err(failed("vkEnumeratePhysicalDevices")(result)),
+        }
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // SAFETY: both are ours, and a device owns its instance and so has gone.
+        unsafe {
+            if let Some((utils, messenger)) = &self.messenger {
+                utils.destroy_debug_utils_messenger(*messenger, None);
+            }
+            if self.owned {
+                self.raw.destroy_instance(None);
+            }
+        }
+    }
+}

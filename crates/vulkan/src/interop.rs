@@ -1,0 +1,162 @@
+//! Working inside an engine: its device and queues, and arguments for its kernels.
+
+use crate::error::invalid;
+use crate::lane::record_barrier;
+use crate::{Vulkan, VulkanStream};
+use ash::vk::{self, Handle};
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use stowage_core::{Buffer, Device, Result, Stream};
+
+impl Vulkan {
+    /// Uses the caller's `VkInstance`, `VkPhysicalDevice` and `VkDevice`, and destroys none of them.
+    /// Buffers belong to `queue_family`. Streams are made on `queue`; if that is null, Stowage has
+    /// only the streams that it is given.
+    ///
+    /// # Safety
+    /// - The handles belong together, come from the system's loader, and outlive the result and
+    ///   everything made from it.
+    /// - The instance has Vulkan 1.2, and the device has `timelineSemaphore` enabled.
+    /// - The queue is null, or as [`adopt_stream`](Self::adopt_stream) asks for as long as the
+    ///   result lives.
+    pub unsafe fn adopt(
+        instance: *mut c_void,
+        physical_device: *mut c_void,
+        device: *mut c_void,
+        queue_family: u32,
+        queue: *mut c_void,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::builder().adopt(instance, physical_device, device, queue_family, queue) }
+    }
+
+    /// Makes a stream of the caller's `VkQueue`, which Stowage then submits to, from any thread.
+    ///
+    /// # Safety
+    /// The queue is null, which is refused, or of this device and its
+    /// [family](Self::queue_family). Until the stream is retired, every other use of the queue is
+    /// inside [`with_queue`](VulkanStreamExt::with_queue), and follows the [rules](crate).
+    pub unsafe fn adopt_stream(device: &Device, queue: *mut c_void) -> Result<Stream> {
+        let context = &Self::of(device)?.context;
+        if queue.is_null() {
+            return Err(invalid("the Vulkan queue to adopt is null"));
+        }
+        let stream = VulkanStream::on_queue(context, vk::Queue::from_raw(queue as u64))?;
+        // SAFETY: the caller's promise.
+        unsafe { device.adopt_stream::<Self>(stream) }
+    }
+
+    /// Records the barrier that separates the users of reused memory: from all writes of all earlier
+    /// commands, to all reads and writes of all later commands and of the host.
+    ///
+    /// # Safety
+    /// The `VkCommandBuffer` is of this device, and is being recorded outside a render pass.
+    pub unsafe fn record_barrier(&self, command_buffer: *mut c_void) {
+        let commands = vk::CommandBuffer::from_raw(command_buffer as u64);
+        // SAFETY: the caller's promise.
+        unsafe { record_barrier(&self.context.device, commands) };
+    }
+
+    /// The `VkInstance`, valid as long as this is.
+    pub fn raw_instance(&self) -> *mut c_void {
+        self.context.instance.raw.handle().as_raw() as _
+    }
+
+    /// The `VkPhysicalDevice`.
+    pub fn raw_physical_device(&self) -> *mut c_void {
+        self.context.physical.as_raw() as _
+    }
+
+    /// The `VkDevice`, valid as long as this is.
+    pub fn raw_device(&self) -> *mut c_void {
+        self.context.device.handle().as_raw() as _
+    }
+
+    /// The queue family of every stream, which owns every buffer.
+    pub fn queue_family(&self) -> u32 {
+        self.context.family
+    }
+
+    pub(crate) fn of(device: &Device) -> Result<&Self> {
+        device
+            .executor()
+            .ok_or_else(|| invalid(format!("{} is not a Vulkan device", device.info())))
+    }
+}
+
+/// Where a buffer lies, for a descriptor or a command. An empty buffer has all zeros.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Binding<'a> {
+    raw_buffer: u64,
+    offset: u64,
+    range: u64,
+    device_address: Option<u64>,
+    buffer: PhantomData<&'a ()>,
+}
+
+impl Binding<'_> {
+    /// The `VkBuffer`, which other buffers share.
+    pub fn raw_buffer(&self) -> u64 {
+        self.raw_buffer
+    }
+
+    /// Where the buffer starts in it. This suits every kind of descriptor.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The buffer's bytes. One descriptor reaches only `maxStorageBufferRange` of them.
+    pub fn range(&self) -> u64 {
+        self.range
+    }
+
+    /// The address of the first byte, where [enabled](crate::VulkanBuilder::device_addresses).
+    pub fn device_address(&self) -> Option<u64> {
+        self.device_address
+    }
+}
+
+/// What a kernel launch needs of a [`Buffer`].
+pub trait VulkanBufferExt: sealed::Sealed {
+    /// Where the buffer lies. It makes no driver call.
+    fn binding(&self) -> Result<Binding<'_>>;
+}
+
+impl VulkanBufferExt for Buffer {
+    fn binding(&self) -> Result<Binding<'_>> {
+        match self.memory::<Vulkan>() {
+            Some(memory) => Ok(Binding {
+                raw_buffer: memory.raw_buffer(),
+                offset: self.offset(),
+                range: self.size(),
+                device_address: memory.address.map(|start| start + self.offset()),
+                buffer: PhantomData,
+            }),
+            None if self.is_empty() => Ok(Binding::default()),
+            None => Err(invalid(format!("{self:?} is not Vulkan memory"))),
+        }
+    }
+}
+
+/// What a kernel launch needs of a [`Stream`].
+pub trait VulkanStreamExt: sealed::Sealed {
+    /// Calls `submit` with the stream's `VkQueue`, holding the lock that all streams on that queue
+    /// share. Submit and return: a wait in here holds up their fences.
+    fn with_queue<T>(&self, submit: impl FnOnce(*mut c_void) -> T) -> Result<T>;
+}
+
+impl VulkanStreamExt for Stream {
+    fn with_queue<T>(&self, submit: impl FnOnce(*mut c_void) -> T) -> Result<T> {
+        let stream = self
+            .native::<Vulkan>()
+            .ok_or_else(|| invalid(format!("{self:?} is retired, or not a Vulkan stream")))?;
+        let queue = stream.lane()?.queue.lock();
+        Ok(submit(queue.as_raw() as _))
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for stowage_core::Buffer {}
+    impl Sealed for stowage_core::Stream {}
+}

@@ -1,0 +1,180 @@
+//! Submitting to a queue.
+
+use crate::context::{Context, Queue};
+use crate::error::failed;
+use ash::prelude::VkResult;
+use ash::vk;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use stowage_core::Result;
+
+/// What a stream needs in order to submit. The [`Context`] destroys it once its work has finished.
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub queue: Arc<Queue>,
+    pub semaphore: vk::Semaphore,
+    /// Locked after the queue, and never across a wait.
+    commands: Mutex<Commands>,
+}
+
+#[derive(Debug, Default)]
+struct Commands {
+    pool: vk::CommandPool,
+    last_value: u64,
+    /// Oldest first, each with the value at which it is free again.
+    buffers: VecDeque<(vk::CommandBuffer, u64)>,
+    /// Lanes whose semaphores our work waits for, each with the value until which it does.
+    awaited: Vec<(Arc<Lane>, u64)>,
+}
+
+impl Lane {
+    pub fn create(context: &Context, queue: vk::Queue) -> Result<Arc<Self>> {
+        let device = &context.device;
+        let mut kind =
+            vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let semaphore = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        let pool = vk::CommandPoolCreateInfo::default()
+            .flags(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
+            .queue_family_index(context.family);
+        // SAFETY: timeline semaphores are enabled, and the family is the device's.
+        unsafe {
+            let semaphore = device
+                .create_semaphore(&semaphore, None)
+                .map_err(failed("vkCreateSemaphore"))?;
+            let pool = device
+                .create_command_pool(&pool, None)
+                .inspect_err(|_| device.destroy_semaphore(semaphore, None))
+                .map_err(failed("vkCreateCommandPool"))?;
+            let lane = Arc::new(Self {
+                queue: context.lock_of(queue),
+                semaphore,
+                commands: Mutex::new(Commands {
+                    pool,
+                    ..Commands::default()
+                }),
+            });
+            context.keep(lane.clone());
+            Ok(lane)
+        }
+    }
+
+    /// Returns the value that the submission signals.
+    pub fn submit(
+        &self,
+        device: &ash::Device,
+        after: Option<(&Arc<Lane>, u64)>,
+        record: impl FnOnce(vk::CommandBuffer),
+    ) -> VkResult<u64> {
+        let queue = self.queue.lock();
+        let mut commands = self.commands.lock();
+        let buffer = [commands.free_buffer(device, self.semaphore)?];
+        let (signal, value) = ([self.semaphore], [commands.last_value + 1]);
+        let wait = after.map(|(lane, _)| lane.semaphore);
+        let wait_value = after.map(|(_, value)| value);
+        let wait_stage = after.map(|_| vk::PipelineStageFlags::ALL_COMMANDS);
+        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(wait_value.as_slice())
+            .signal_semaphore_values(&value);
+        let submission = vk::SubmitInfo::default()
+            .wait_semaphores(wait.as_slice())
+            .wait_dst_stage_mask(wait_stage.as_slice())
+            .command_buffers(&buffer)
+            .signal_semaphores(&signal)
+            .push_next(&mut values);
+        let begin = vk::CommandBufferBeginInfo::default()
+            .flags(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT);
+        // SAFETY: the queue and the pool are locked, and the command buffer is not pending.
+        unsafe {
+            device.begin_command_buffer(buffer[0], &begin)?;
+            record_barrier(device, buffer[0]);
+            record(buffer[0]);
+            record_barrier(device, buffer[0]);
+            device.end_command_buffer(buffer[0])?;
+            device.queue_submit(*queue, &[submission], vk::Fence::null())?;
+        }
+        commands.buffers.pop_front();
+        commands.buffers.push_back((buffer[0], value[0]));
+        commands.last_value = value[0];
+        if let Some((lane, _)) = after {
+            commands.awaited.push((lane.clone(), value[0]));
+        }
+        Ok(value[0])
+    }
+
+    /// Waits for all that was submitted, and lets go of the lanes that it waited for.
+    pub fn drain(&self, device: &ash::Device, nanoseconds: u64) -> VkResult<()> {
+        let value = self.commands.lock().last_value;
+        wait(device, self.semaphore, value, nanoseconds)?;
+        self.commands
+            .lock()
+            .awaited
+            .retain(|&(_, until)| until > value);
+        Ok(())
+    }
+
+    /// # Safety
+    /// No work is left that names its semaphore, and it is not used again.
+    pub unsafe fn destroy(&self, device: &ash::Device) {
+        let commands = std::mem::take(&mut *self.commands.lock());
+        // SAFETY: the caller's promise.
+        unsafe {
+            device.destroy_command_pool(commands.pool, None);
+            device.destroy_semaphore(self.semaphore, None);
+        }
+    }
+}
+
+impl Commands {
+    /// Makes sure that the first command buffer is free, and returns it.
+    fn free_buffer(
+        &mut self,
+        device: &ash::Device,
+        semaphore: vk::Semaphore,
+    ) -> VkResult<vk::CommandBuffer> {
+        // SAFETY: the semaphore is a live timeline.
+        let reached = unsafe { device.get_semaphore_counter_value(semaphore)? };
+        self.awaited.retain(|&(_, until)| until > reached);
+        if let Some(&(buffer, _)) = self.buffers.front().filter(|&&(_, until)| until <= reached) {
+            return Ok(buffer);
+        }
+        let info = vk::CommandBufferAllocateInfo::default()
+            .command_pool(self.pool)
+            .command_buffer_count(1);
+        // SAFETY: the pool is locked.
+        let buffer = unsafe { device.allocate_command_buffers(&info)? }[0];
+        self.buffers.push_front((buffer, 0));
+        Ok(buffer)
+    }
+}
+
+pub(crate) fn wait(
+    device: &ash::Device,
+    semaphore: vk::Semaphore,
+    value: u64,
+    nanoseconds: u64,
+) -> VkResult<()> {
+    let (semaphore, value) = ([semaphore], [value]);
+    let info = vk::SemaphoreWaitInfo::default()
+        .semaphores(&semaphore)
+        .values(&value);
+    // SAFETY: the semaphore is a live timeline.
+    unsafe { device.wait_semaphores(&info, nanoseconds) }
+}
+
+/// Orders all later commands of the queue, and the host after a wait, behind all earlier commands.
+///
+/// # Safety
+/// The command buffer is of this device, and is being recorded outside a render pass.
+pub(crate) unsafe fn record_barrier(device: &ash::Device, commands: vk::CommandBuffer) {
+    use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
+    let barrier = vk::MemoryBarrier::default()
+        .src_access_mask(Access::MEMORY_WRITE)
+        .dst_access_mask(
+            Access::MEMORY_READ | Access::MEMORY_WRITE | Access::HOST_READ | Access::HOST_WRITE,
+        );
+    let (from, to) = (Stage::ALL_COMMANDS, Stage::ALL_COMMANDS | Stage::HOST);
+    let flags = vk::DependencyFlags::empty();
+    // SAFETY: the caller's promise.
+    unsafe { device.cmd_pipeline_barrier(commands, from, to, flags, &[barrier], &[], &[]) };
+}

@@ -1,0 +1,175 @@
+//! Device memory, each allocation with one buffer over all of it.
+
+use crate::context::Context;
+use crate::error::{allocation_failed, failed};
+use crate::heap::Heaps;
+use ash::vk::{self, Handle};
+use gpu_allocator::vulkan::{
+    Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
+};
+use gpu_allocator::{AllocatorDebugSettings, MemoryLocation};
+use parking_lot::Mutex;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use stowage_core::{Error, ErrorKind, Result, Space};
+
+/// One `VkDeviceMemory` and the `VkBuffer` that covers it. Images may be bound in it too.
+#[derive(Debug)]
+pub struct VulkanMemory {
+    pub(crate) buffer: vk::Buffer,
+    pub(crate) address: Option<u64>,
+    pub(crate) space: Space,
+    allocation: Allocation,
+    memory_type: u32,
+}
+
+impl VulkanMemory {
+    /// The `VkBuffer`, bound at offset 0.
+    pub fn raw_buffer(&self) -> u64 {
+        self.buffer.as_raw()
+    }
+
+    /// The `VkDeviceMemory`. Do not map, unmap or free it.
+    pub fn raw_memory(&self) -> u64 {
+        // SAFETY: only the handle's value is taken.
+        unsafe { self.allocation.memory() }.as_raw()
+    }
+
+    /// The index of its memory type.
+    pub fn memory_type(&self) -> u32 {
+        self.memory_type
+    }
+
+    /// Where the host can reach it, if it is coherent and has these properties too.
+    pub(crate) fn mapping(&self, also: vk::MemoryPropertyFlags) -> Option<NonNull<u8>> {
+        let wanted = vk::MemoryPropertyFlags::HOST_COHERENT | also;
+        let has_all = self.allocation.memory_properties().contains(wanted);
+        Some(self.allocation.mapped_ptr().filter(|_| has_all)?.cast())
+    }
+}
+
+/// Takes memory from the driver and gives it back.
+#[derive(Debug)]
+pub(crate) struct Source {
+    /// The allocator, and how many allocations it has.
+    state: Mutex<(Allocator, u32)>,
+    pub heaps: Heaps,
+    context: Arc<Context>,
+}
+
+impl Source {
+    pub fn new(context: &Arc<Context>, ordinal: u32, addresses: bool) -> Result<Self> {
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: context.instance.raw.clone(),
+            device: context.device.clone(),
+            physical_device: context.physical,
+            debug_settings: AllocatorDebugSettings::default(),
+            buffer_device_address: addresses,
+            allocation_sizes: Default::default(),
+        });
+        Ok(Self {
+            state: Mutex::new((allocator.map_err(allocation_failed)?, 0)),
+            heaps: Heaps::survey(context, ordinal, addresses)?,
+            context: context.clone(),
+        })
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.state.lock().0.capacity()
+    }
+
+    pub fn allocate(&self, size: u64, space: Space) -> Result<VulkanMemory> {
+        let device = &self.context.device;
+        let (buffer, requirements) = create_buffer(device, size, self.heaps.usage)?;
+        let mut memory = VulkanMemory {
+            buffer,
+            address: None,
+            space,
+            allocation: Allocation::default(),
+            memory_type: self.heaps.memory_type(space),
+        };
+        match self.back(&mut memory, size, requirements) {
+            Ok(()) => Ok(memory),
+            Err(error) => {
+                // SAFETY: no work has seen it. The first error is the one that names the cause.
+                let _ = unsafe { self.free(memory) };
+                Err(error)
+            }
+        }
+    }
+
+    fn back(
+        &self,
+        memory: &mut VulkanMemory,
+        size: u64,
+        needs: vk::MemoryRequirements,
+    ) -> Result<()> {
+        if needs.size > size {
+            let message = format!(
+                "the driver wants {} bytes for a buffer of {size}, more than the limit was charged",
+                needs.size
+            );
+            return Err(Error::new(ErrorKind::Driver, message));
+        }
+        memory.allocation =
+            self.take(needs.size(size).memory_type_bits(1 << memory.memory_type))?;
+        let device = &self.context.device;
+        // SAFETY: the memory is the buffer's alone, of a type and size that suit it.
+        unsafe { device.bind_buffer_memory(memory.buffer, memory.allocation.memory(), 0) }
+            .map_err(failed("vkBindBufferMemory"))?;
+        if self
+            .heaps
+            .usage
+            .contains(vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS)
+        {
+            let info = vk::BufferDeviceAddressInfo::default().buffer(memory.buffer);
+            // SAFETY: the feature is enabled, and the buffer is bound.
+            memory.address = Some(unsafe { device.get_buffer_device_address(&info) });
+        }
+        Ok(())
+    }
+
+    fn take(&self, requirements: vk::MemoryRequirements) -> Result<Allocation> {
+        let (allocator, count) = &mut *self.state.lock();
+        if *count >= self.heaps.most_allocations {
+            let message = format!("the Vulkan driver allows no more than {count} allocations");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        let allocation = allocator.allocate(&AllocationCreateDesc {
+            name: "",
+            requirements,
+            location: MemoryLocation::Unknown,
+            linear: true,
+            // Managed memory comes in blocks of 4 MiB or more, which no limit would see. This has
+            // the exact size, and being dedicated to no buffer, it takes any buffer or image.
+            allocation_scheme: AllocationScheme::DedicatedBuffer(vk::Buffer::null()),
+        });
+        *count += u32::from(allocation.is_ok());
+        allocation.map_err(allocation_failed)
+    }
+
+    /// # Safety
+    /// The memory came from here, and no work will touch it any more.
+    pub unsafe fn free(&self, memory: VulkanMemory) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.context.device.destroy_buffer(memory.buffer, None) };
+        let (allocator, count) = &mut *self.state.lock();
+        *count -= u32::from(!memory.allocation.is_null());
+        allocator.free(memory.allocation).map_err(allocation_failed)
+    }
+}
+
+pub(crate) fn create_buffer(
+    device: &ash::Device,
+    size: u64,
+    usage: vk::BufferUsageFlags,
+) -> Result<(vk::Buffer, vk::MemoryRequirements)> {
+    let info = vk::BufferCreateInfo::default().size(size).usage(usage);
+    // SAFETY: the device is alive, and has the features that the usage needs.
+    unsafe {
+        let buffer = device
+            .create_buffer(&info, None)
+            .map_err(failed("vkCreateBuffer"))?;
+        Ok((buffer, device.get_buffer_memory_requirements(buffer)))
+    }
+}

@@ -1,0 +1,130 @@
+//! Streams and fences. A stream is a queue and a timeline semaphore that counts our submissions to
+//! it; a fence is a value of that semaphore.
+
+use crate::context::Context;
+use crate::error::{failed, unsupported};
+use crate::lane::{Lane, wait};
+use crate::timeline::Timeline;
+use ash::vk;
+use std::sync::Arc;
+use std::time::Duration;
+use stowage_core::{Error, ErrorKind, Result};
+
+/// A queue that Stowage submits to, or an engine's timeline that it only reads.
+#[derive(Debug)]
+pub struct VulkanStream {
+    kind: Kind,
+    pub(crate) context: Arc<Context>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Queue(Arc<Lane>),
+    Engine(vk::Semaphore, Timeline),
+}
+
+/// A value of a timeline semaphore.
+#[derive(Debug)]
+pub struct VulkanFence {
+    semaphore: vk::Semaphore,
+    value: u64,
+    /// The semaphore's owner, unless that is the engine.
+    lane: Option<Arc<Lane>>,
+    context: Arc<Context>,
+}
+
+impl VulkanStream {
+    pub(crate) fn on_queue(context: &Arc<Context>, queue: vk::Queue) -> Result<Self> {
+        Ok(Self {
+            kind: Kind::Queue(Lane::create(context, queue)?),
+            context: context.clone(),
+        })
+    }
+
+    pub(crate) fn on_timeline(
+        context: &Arc<Context>,
+        semaphore: vk::Semaphore,
+        timeline: Timeline,
+    ) -> Self {
+        Self {
+            kind: Kind::Engine(semaphore, timeline),
+            context: context.clone(),
+        }
+    }
+
+    pub(crate) fn lane(&self) -> Result<&Arc<Lane>> {
+        match &self.kind {
+            Kind::Queue(lane) => Ok(lane),
+            Kind::Engine(..) => Err(unsupported(
+                "the stream is the engine's timeline, which Stowage never submits to; fill and copy on a stream with a queue",
+            )),
+        }
+    }
+
+    /// Submits what `record` records, ordered after all earlier work and before all later.
+    pub(crate) fn submit(&self, record: impl FnOnce(vk::CommandBuffer)) -> Result<VulkanFence> {
+        self.submit_after(None, record)
+    }
+
+    pub(crate) fn submit_after(
+        &self,
+        after: Option<(&Arc<Lane>, u64)>,
+        record: impl FnOnce(vk::CommandBuffer),
+    ) -> Result<VulkanFence> {
+        let lane = self.lane()?;
+        let value = lane.submit(&self.context.device, after, record);
+        Ok(VulkanFence {
+            semaphore: lane.semaphore,
+            value: value.map_err(failed("submitting to a Vulkan queue"))?,
+            lane: Some(lane.clone()),
+            context: self.context.clone(),
+        })
+    }
+
+    pub(crate) fn record_fence(&self) -> Result<VulkanFence> {
+        match &self.kind {
+            // Not the last value: the engine may have submitted since, and the host needs a barrier.
+            Kind::Queue(_) => self.submit(|_| {}),
+            Kind::Engine(semaphore, timeline) => Ok(VulkanFence {
+                semaphore: *semaphore,
+                value: timeline.announced(),
+                lane: None,
+                context: self.context.clone(),
+            }),
+        }
+    }
+
+    pub(crate) fn order_after(&self, fence: &VulkanFence) -> Result<()> {
+        match (&self.kind, &fence.lane) {
+            (Kind::Queue(_), Some(lane)) => self
+                .submit_after(Some((lane, fence.value)), |_| {})
+                .map(drop),
+            // An engine's value may not be submitted yet. A queue that waited for it would block
+            // the very submission that signals it.
+            _ => fence.finish(),
+        }
+    }
+}
+
+impl VulkanFence {
+    pub(crate) fn wait(&self, timeout: Duration) -> Result<bool> {
+        let nanoseconds = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
+        match wait(
+            &self.context.device,
+            self.semaphore,
+            self.value,
+            nanoseconds,
+        ) {
+            Ok(()) => Ok(true),
+            Err(vk::Result::TIMEOUT) => Ok(false),
+            Err(result) => Err(failed("vkWaitSemaphores")(result)),
+        }
+    }
+
+    /// Waits however long it takes. If that fails, nobody can tell when the work ends.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let lost = |error: Error| Error::new(ErrorKind::DeviceLost, error.to_string());
+        while !self.wait(Duration::from_secs(1)).map_err(lost)? {}
+        Ok(())
+    }
+}
