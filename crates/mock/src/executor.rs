@@ -1,0 +1,373 @@
+//! The mock's driver calls.
+
+use crate::Mock;
+use crate::control::Shared;
+use crate::queues::{Clock, Work};
+use crate::state::{Allocation, State};
+use parking_lot::MutexGuard;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use stowage_core::{DeviceInfo, Executor, Result, Space, Transfers, VirtualMemory};
+
+/// An allocation of a [`Mock`]. It can be cloned, so that a test can free it twice.
+#[derive(Debug, Clone)]
+pub struct MockMemory {
+    address: u64,
+}
+
+/// A stream of a [`Mock`].
+#[derive(Debug)]
+pub struct MockStream {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) id: u64,
+}
+
+/// A fence of a [`Mock`].
+#[derive(Debug)]
+pub struct MockFence {
+    stream: u64,
+    position: u64,
+    after: Clock,
+}
+
+/// Addresses and stream numbers, shared by all mocks so that each can tell a foreign one.
+fn unique(count: u64) -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 32);
+    NEXT.fetch_add(count.next_multiple_of(1 << 21) + (1 << 21), Relaxed)
+}
+
+fn range((memory, offset): (&MockMemory, u64), len: u64) -> Range<u64> {
+    memory.address + offset..memory.address + offset + len
+}
+
+impl Mock {
+    fn taking_call(&self) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        self.shared
+            .changed
+            .wait_while(&mut state, |state| state.allocations_held);
+        Ok(state)
+    }
+
+    fn enqueue(&self, stream: &MockStream, work: Work) -> Result<u64> {
+        self.shared.update(|state| state.enqueue(stream.id, work))
+    }
+
+    fn check_mappable(
+        &self,
+        state: &mut State,
+        memory: &MockMemory,
+        offset: u64,
+        size: u64,
+    ) -> Result<()> {
+        let page = self.info.paging.map_or(1, |paging| paging.page_size);
+        let vacant = state
+            .allocations
+            .get(&memory.address)
+            .is_some_and(|allocation| {
+                let last = allocation.pieces.range(..offset + size).next_back();
+                offset + size <= allocation.size && last.is_none_or(|(at, len)| at + len <= offset)
+            });
+        match vacant && size != 0 && (offset | size).is_multiple_of(page) {
+            true => Ok(()),
+            false => state.violation(format!(
+                "{size} bytes at {offset} are not whole, reserved, unmapped pages"
+            )),
+        }
+    }
+}
+
+fn remove_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) -> Result<()> {
+    state.check_idle(range((memory, offset), size))?;
+    match state
+        .allocations
+        .get_mut(&memory.address)
+        .filter(|allocation| allocation.pieces.get(&offset) == Some(&size))
+    {
+        Some(allocation) => Ok(_ = allocation.pieces.remove(&offset)),
+        None => state.violation(format!(
+            "{size} bytes at {offset} are not exactly one mapped piece"
+        )),
+    }
+}
+
+fn add_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) {
+    state
+        .allocations
+        .entry(memory.address)
+        .and_modify(|allocation| _ = allocation.pieces.insert(offset, size));
+}
+
+// SAFETY: no address is given twice or can be followed, and all work is done under one lock.
+unsafe impl Executor for Mock {
+    type Memory = MockMemory;
+    type Stream = MockStream;
+    type Fence = MockFence;
+
+    fn info(&self) -> DeviceInfo {
+        self.info.clone()
+    }
+
+    fn allocate(&self, size: u64, space: Space) -> Result<MockMemory> {
+        let mut state = self.taking_call()?;
+        if !(1..=self.info.largest_allocation).contains(&size) {
+            return state.violation(format!("an allocation cannot have {size} bytes"));
+        }
+        state.take(size, space, self.info.total_memory)?;
+        // No more aligned than is promised, so that nothing comes to rely on more.
+        let address = unique(size) + self.info.region_alignment;
+        state.allocations.insert(
+            address,
+            Allocation {
+                size,
+                space,
+                pieces: [(0, size)].into(),
+                bytes: None,
+            },
+        );
+        Ok(MockMemory { address })
+    }
+
+    unsafe fn free(&self, memory: MockMemory) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        let called = state.call();
+        let Some(allocation) = state.allocations.remove(&memory.address) else {
+            return state.violation(format!(
+                "{:#x} was freed twice, or is another device's",
+                memory.address
+            ));
+        };
+        state.held[usize::from(allocation.space != Space::Device)] -=
+            allocation.pieces.values().sum::<u64>();
+        state
+            .check_idle(range((&memory, 0), allocation.size))
+            .and(called)
+    }
+
+    fn create_stream(&self) -> Result<MockStream> {
+        let (mut state, id) = (self.shared.state.lock(), unique(0) >> 21);
+        state.call()?;
+        state.queues.streams.insert(id, Default::default());
+        Ok(MockStream {
+            shared: self.shared.clone(),
+            id,
+        })
+    }
+
+    fn record_fence(&self, stream: &MockStream) -> Result<MockFence> {
+        self.shared.update(|state| {
+            let position = state.enqueue(stream.id, Work::Fence)?;
+            let after = state
+                .queues
+                .streams
+                .get(&stream.id)
+                .map(|stream| stream.after.clone())
+                .unwrap_or_default();
+            Ok(MockFence {
+                stream: stream.id,
+                position,
+                after,
+            })
+        })
+    }
+
+    fn wait_fence(&self, fence: &MockFence, timeout: Duration) -> Result<bool> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        let pending = |state: &mut State| !state.queues.has_reached(fence.stream, fence.position);
+        if !timeout.is_zero() {
+            self.shared
+                .changed
+                .wait_while_for(&mut state, pending, timeout);
+        }
+        Ok(!pending(&mut state))
+    }
+
+    fn order_after(&self, stream: &MockStream, fence: &MockFence) -> Result<()> {
+        self.shared.update(|state| {
+            state.enqueue(
+                stream.id,
+                Work::Wait {
+                    stream: fence.stream,
+                    position: fence.position,
+                },
+            )?;
+            let mut after = state
+                .queues
+                .streams
+                .get(&stream.id)
+                .map(|stream| stream.after.clone())
+                .unwrap_or_default();
+            for (&other, &position) in fence.after.iter().chain([(&fence.stream, &fence.position)])
+            {
+                after
+                    .entry(other)
+                    .and_modify(|known| *known = position.max(*known))
+                    .or_insert(position);
+            }
+            after.retain(|&other, &mut position| !state.queues.has_reached(other, position));
+            state
+                .queues
+                .streams
+                .entry(stream.id)
+                .and_modify(|stream| stream.after = after);
+            Ok(())
+        })
+    }
+
+    fn device_address(&self, memory: &MockMemory) -> Option<u64> {
+        Some(memory.address)
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        Some(self.info.total_memory - self.shared.state.lock().held[0])
+    }
+
+    fn is_capturing(&self, stream: &MockStream) -> Result<bool> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        Ok(state
+            .queues
+            .streams
+            .get(&stream.id)
+            .is_some_and(|stream| stream.capturing))
+    }
+
+    fn transfers(&self) -> Option<&dyn Transfers<Self>> {
+        Some(self)
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory<Self>> {
+        Some(self)
+    }
+}
+
+impl Drop for MockStream {
+    fn drop(&mut self) {
+        self.shared.update(|state| {
+            _ = state
+                .queues
+                .streams
+                .entry(self.id)
+                .and_modify(|stream| stream.destroyed = true)
+        });
+    }
+}
+
+// SAFETY: every range is checked before it is touched.
+unsafe impl Transfers<Mock> for Mock {
+    unsafe fn fill(
+        &self,
+        stream: &MockStream,
+        to: (&MockMemory, u64),
+        len: u64,
+        value: u8,
+    ) -> Result<()> {
+        self.enqueue(
+            stream,
+            Work::Fill {
+                to: range(to, len),
+                value,
+            },
+        )
+        .map(drop)
+    }
+
+    unsafe fn upload(
+        &self,
+        stream: &MockStream,
+        to: (&MockMemory, u64),
+        data: &[u8],
+    ) -> Result<()> {
+        self.enqueue(
+            stream,
+            Work::Upload {
+                to: range(to, data.len() as u64),
+                data: data.to_vec(),
+            },
+        )
+        .map(drop)
+    }
+
+    unsafe fn download(
+        &self,
+        stream: &MockStream,
+        from: (&MockMemory, u64),
+        data: &mut [u8],
+    ) -> Result<()> {
+        let from = range(from, data.len() as u64);
+        let position = self.enqueue(stream, Work::Download { from: from.clone() })?;
+        let mut state = self.shared.state.lock();
+        self.shared.changed.wait_while(&mut state, |state| {
+            !state.lost && !state.queues.has_reached(stream.id, position)
+        });
+        data.iter_mut()
+            .zip(state.bytes(&from))
+            .for_each(|(to, from)| *to = *from);
+        Ok(())
+    }
+
+    unsafe fn copy(
+        &self,
+        stream: &MockStream,
+        to: (&MockMemory, u64),
+        from: (&MockMemory, u64),
+        len: u64,
+    ) -> Result<()> {
+        self.enqueue(
+            stream,
+            Work::Copy {
+                to: range(to, len),
+                from: range(from, len),
+            },
+        )
+        .map(drop)
+    }
+}
+
+// SAFETY: every range is checked before it is changed.
+unsafe impl VirtualMemory<Mock> for Mock {
+    fn reserve(&self, size: u64) -> Result<MockMemory> {
+        let (mut state, address) = (self.shared.state.lock(), unique(size));
+        state.call()?;
+        state.allocations.insert(
+            address,
+            Allocation {
+                size,
+                space: Space::Device,
+                pieces: BTreeMap::new(),
+                bytes: None,
+            },
+        );
+        Ok(MockMemory { address })
+    }
+
+    unsafe fn map(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
+        let mut state = self.taking_call()?;
+        self.check_mappable(&mut state, reservation, offset, size)?;
+        state.take(size, Space::Device, self.info.total_memory)?;
+        add_piece(&mut state, reservation, offset, size);
+        Ok(())
+    }
+
+    unsafe fn unmap(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        remove_piece(&mut state, reservation, offset, size)?;
+        state.held[0] -= size;
+        Ok(())
+    }
+
+    unsafe fn remap(&self, reservation: &MockMemory, from: u64, to: u64, size: u64) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        self.check_mappable(&mut state, reservation, to, size)?;
+        remove_piece(&mut state, reservation, from, size)?;
+        add_piece(&mut state, reservation, to, size);
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! The mock's memory, its scripted failures, and the rules that it enforces.
+
+use crate::queues::{Queues, Work};
+use memmap2::{MmapOptions, MmapRaw};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use stowage_core::{Error, ErrorKind, Result, Space};
+
+pub struct Allocation {
+    pub size: u64,
+    pub space: Space,
+    /// The offsets and sizes that have memory behind them.
+    pub pieces: BTreeMap<u64, u64>,
+    /// Made at the first write, so that huge allocations cost nothing.
+    pub bytes: Option<MmapRaw>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// By address. No address is used twice.
+    pub allocations: BTreeMap<u64, Allocation>,
+    pub queues: Queues,
+    /// By space: device, then pinned.
+    pub held: [u64; 2],
+    pub peak_held: u64,
+    pub requests: Vec<u64>,
+    pub refusals: u64,
+    pub allocations_held: bool,
+    pub calls: u64,
+    pub failure: Option<(u64, ErrorKind)>,
+    pub lost: bool,
+    pub discards_data: bool,
+    pub violations: Vec<String>,
+}
+
+impl State {
+    /// Counts a driver call, and fails it if that is scripted.
+    pub fn call(&mut self) -> Result<()> {
+        self.calls += 1;
+        match self.failure.take_if(|(at, _)| *at == self.calls) {
+            Some((_, ErrorKind::DeviceLost)) => self.lost = true,
+            Some((_, kind)) => {
+                return Err(Error::new(kind, "the mock failed this call as scripted"));
+            }
+            None => {}
+        }
+        if self.lost {
+            self.queues
+                .streams
+                .values_mut()
+                .for_each(|stream| stream.work.clear());
+            return Err(Error::new(ErrorKind::DeviceLost, "the mock device is lost"));
+        }
+        Ok(())
+    }
+
+    pub fn violation<T>(&mut self, what: String) -> Result<T> {
+        self.violations.push(what.clone());
+        Err(Error::new(ErrorKind::Driver, what))
+    }
+
+    pub fn take(&mut self, size: u64, space: Space, total: u64) -> Result<()> {
+        if self.requests.len() == 4096 {
+            self.requests.drain(..2048);
+        }
+        self.requests.push(size);
+        let held = &mut self.held[usize::from(space != Space::Device)];
+        if self.refusals != 0 || size > total - *held {
+            self.refusals = self.refusals.saturating_sub(1);
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the mock refused {size} bytes"),
+            ));
+        }
+        *held += size;
+        self.peak_held = self.peak_held.max(self.held[0]);
+        Ok(())
+    }
+
+    /// Checks that a range may go back to the driver.
+    pub fn check_idle(&mut self, range: Range<u64>) -> Result<()> {
+        if self.queues.streams.values().any(|stream| stream.capturing) {
+            return self.violation(format!("{range:x?} was given back during a capture"));
+        }
+        match self.queues.racer(&range, true, |_| 0) {
+            Some(stream) => self.violation(format!(
+                "{range:x?} was given back while stream {stream} may touch it"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Queues work, and returns the stream's position after it.
+    pub fn enqueue(&mut self, id: u64, work: Work) -> Result<u64> {
+        self.call()?;
+        let Some(stream) = self
+            .queues
+            .streams
+            .get(&id)
+            .filter(|stream| !stream.destroyed && !stream.capturing)
+        else {
+            return self.violation(format!("stream {id} was used while destroyed or capturing"));
+        };
+        let clock = |other| {
+            if other == id {
+                u64::MAX
+            } else {
+                stream.after.get(&other).copied().unwrap_or(0)
+            }
+        };
+        let fault = work.accesses().find_map(|(range, writes)| {
+            match self.queues.racer(range, writes, clock) {
+                _ if !self.is_backed(range) => Some(format!(
+                    "stream {id} touches {range:x?}, which is not allocated"
+                )),
+                racer => {
+                    racer.map(|other| format!("stream {id} races stream {other} on {range:x?}"))
+                }
+            }
+        });
+        if let Some(fault) = fault {
+            return self.violation(fault);
+        }
+        let stream = self.queues.streams.entry(id).or_default();
+        stream.work.push_back(work);
+        let position = stream.finished + stream.work.len() as u64;
+        self.run();
+        Ok(position)
+    }
+
+    fn is_backed(&self, range: &Range<u64>) -> bool {
+        let Some((&base, allocation)) = self.allocations.range(..=range.start).next_back() else {
+            return false;
+        };
+        let mut at = range.start - base;
+        while at < range.end - base {
+            match allocation.pieces.range(..=at).next_back() {
+                Some((offset, size)) if offset + size > at => at = offset + size,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// Runs all the work that may run.
+    pub fn run(&mut self) {
+        while let Some(work) = self.queues.next() {
+            match work {
+                Work::Fill { to, value } => self.bytes(&to).fill(value),
+                Work::Upload { to, data } => self.write(&to, &data),
+                Work::Copy { to, from } => {
+                    let data = self.bytes(&from).to_vec();
+                    self.write(&to, &data);
+                }
+                Work::Download { .. } | Work::Fence | Work::Wait { .. } => {}
+            }
+        }
+    }
+
+    fn write(&mut self, to: &Range<u64>, data: &[u8]) {
+        let bytes = self.bytes(to);
+        if bytes.len() == data.len() {
+            bytes.copy_from_slice(data);
+        }
+    }
+
+    /// The bytes of a range, or none if data is discarded or the range is gone.
+    pub fn bytes(&mut self, range: &Range<u64>) -> &mut [u8] {
+        let found = self.allocations.range_mut(..=range.start).next_back();
+        let Some((base, allocation)) = found.filter(|(base, allocation)| {
+            !self.discards_data && range.end - **base <= allocation.size
+        }) else {
+            return &mut [];
+        };
+        if allocation.bytes.is_none() {
+            allocation.bytes = MmapOptions::new()
+                .len(allocation.size as usize)
+                .no_reserve_swap()
+                .map_anon()
+                .ok()
+                .map(MmapRaw::from);
+        }
+        let Some(bytes) = &allocation.bytes else {
+            return &mut [];
+        };
+        // SAFETY: the range lies in the mapping, which is reached only through this borrow.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                bytes.as_mut_ptr().add((range.start - base) as usize),
+                (range.end - range.start) as usize,
+            )
+        }
+    }
+}
