@@ -6,7 +6,9 @@ use crate::paged::Paged;
 use crate::whole::Whole;
 use std::fmt;
 use std::str::FromStr;
-use stowage_core::{Allocator, Device, Error, ErrorKind, Pool, Result, Supply};
+use stowage_core::{
+    Allocator, Budget, Capture, Device, Error, ErrorKind, Pool, Result, Stream, Supply,
+};
 
 /// A built-in pooling policy, with its options.
 ///
@@ -41,6 +43,16 @@ impl Policy {
     /// [`FREE_LIST`](Self::FREE_LIST), with another bound on its cache.
     pub const fn free_list_caching(bytes: u64) -> Self {
         Self(Kind::FreeList { max_cached: bytes })
+    }
+
+    /// The policy of a device for which none is chosen: `paged` on the host, and `bfc` elsewhere.
+    pub fn default_for(device: &Device) -> Self {
+        let info = device.info();
+        if info.platform == "host" && info.paging.is_some() {
+            Self::PAGED
+        } else {
+            Self::BFC
+        }
     }
 
     /// The policies that a device's own memory supports, with their default options.
@@ -82,6 +94,16 @@ impl Policy {
     /// Makes a pool of a device's own memory, with no other option.
     pub fn pool(self, device: &Device) -> Result<Pool> {
         Pool::builder(device).build(|supply| self.allocator(supply))
+    }
+
+    /// Makes a pool within a budget, with no other option.
+    pub fn pool_in(self, budget: &Budget) -> Result<Pool> {
+        Pool::builder_in(budget).build(|supply| self.allocator(supply))
+    }
+
+    /// Opens a capture of `stream`, whose memory is pooled by this policy.
+    pub fn capture(self, stream: &Stream) -> Result<Capture> {
+        Pool::builder(stream.device()).capture(stream, |supply| self.allocator(supply))
     }
 }
 

@@ -17,7 +17,7 @@
 //! assert_eq!(trace.peak_live_bytes(), 4096);
 //! # Ok::<(), stowage_trace::Error>(())
 //! ```
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod builder;
 mod cell;
@@ -26,9 +26,10 @@ mod input;
 mod interner;
 pub mod lifetimes;
 mod pytorch;
+mod recorder;
 pub mod report;
 mod rows;
-mod size;
+mod snapshot;
 mod table;
 mod trace;
 mod writer;
@@ -36,7 +37,8 @@ mod writer;
 pub use builder::TraceBuilder;
 pub use error::Error;
 pub use pytorch::PyTorchRun;
-pub use size::{ParseSizeError, parse_size};
+pub use recorder::Recorder;
+pub use snapshot::{Snapshot, SnapshotBlock, SnapshotRegion};
 pub use trace::{Event, Trace};
 pub use writer::TraceWriter;
 

@@ -79,8 +79,8 @@ pub fn take_idle(stock: &mut Stock, bytes: u64) -> Vec<Piece> {
             .filter(|&(offset, size)| offset + size <= range.end());
         idle.extend(inside.map(|(&offset, &size)| (offset, size, hole)));
     }
-    // Upwards, because what follows a carved range keeps the hole's id.
-    idle.sort_by_key(|&(offset, _, _)| offset);
+    // The highest go first, which keeps the backed addresses together.
+    idle.sort_by_key(|&(offset, _, _)| std::cmp::Reverse(offset));
     let mut total = 0;
     idle.retain(|&(_, size, _)| {
         let wanted = total < bytes;
@@ -96,5 +96,6 @@ pub fn take_idle(stock: &mut Stock, bytes: u64) -> Vec<Piece> {
             mapped: true,
         }
     };
-    idle.into_iter().map(take).collect()
+    // Upwards, because what follows a carved range keeps the hole's id.
+    idle.into_iter().rev().map(take).collect()
 }
