@@ -1,1 +1,65 @@
-//! x
+//! One device memory allocator over every CUDA, OpenCL, Vulkan or host device of a machine.
+//!
+//! ```
+//! use stowage::{Backend, Platform, Request};
+//!
+//! let platform = Platform::builder().backend(Backend::best()).settings("limit=1GiB").build()?;
+//! let stream = platform.stream(0)?;
+//! let mut buffer = platform.allocate(0, Request::new(4096).stream(&stream))?;
+//! buffer.write(&stream, 0, b"hello")?;
+//! assert_eq!(platform.pool(0)?.stats().live_bytes, 4096);
+//! # stowage::Result::<()>::Ok(())
+//! ```
+//!
+//! A [`Platform`] has a [`Pool`] for each [`Device`], which hands out [`Buffer`]s by a [`Policy`].
+//! To add a backend, implement [`Executor`]; to add a policy, implement [`Allocator`].
+
+mod backend;
+mod builder;
+mod platform;
+mod settings;
+
+pub use backend::Backend;
+pub use builder::PlatformBuilder;
+pub use platform::Platform;
+pub use stowage_core::{
+    AddressSpace, Allocator, Array, Block, Budget, Buffer, Capture, Cause, Charge, Device,
+    DeviceInfo, Error, ErrorKind, Event, Executor, Holder, Idle, Mark, Need, Observer, OutOfMemory,
+    Paging, Pool, PoolBuilder, Pressure, RawBuffer, Region, Request, Reservation, Result, Size,
+    Space, Span, SpanState, Stats, Stream, StreamId, Supply, Transfers, Usage, VirtualMemory,
+};
+pub use stowage_host::{Dry, Host, HostMemory};
+pub use stowage_pool::Policy;
+#[cfg(feature = "trace")]
+pub use stowage_trace as trace;
+
+/// The conformance suite for backends, a strict mock device, and a counting allocator.
+#[cfg(feature = "testing")]
+pub mod testing {
+    pub use stowage_conformance::*;
+    pub use stowage_mock::*;
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// The error for an ordinal that a platform does not have.
+fn unknown_ordinal(
+    platform: &str,
+    ordinal: impl std::fmt::Display,
+    valid: impl IntoIterator<Item = u32>,
+) -> Error {
+    invalid(format!(
+        "{platform} has no device {ordinal}; the valid ordinals are {}",
+        list(valid)
+    ))
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
+}
