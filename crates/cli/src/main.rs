@@ -1,7 +1,17 @@
-//! The `stowage` program: one module for each subcommand.
+//! The `stowage` program: one module for each subcommand, and a few that they share.
 
+mod args;
+mod check;
+mod devices;
+mod fit;
 mod plan;
+mod player;
+mod progress;
+mod replay;
+mod report;
+mod verify;
 
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -10,19 +20,38 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "stowage", version)]
 enum Command {
+    /// Serve a trace's allocations from a device, and compare the pools
+    Replay(replay::Args),
+    /// Find the smallest limit under which each pool completes a trace
+    Fit(fit::Args),
+    /// Draw a trace's memory over time, as one HTML page
+    Report(report::Args),
     /// Pack buffers whose lifetimes are known into one arena
     Plan(plan::Args),
+    /// List the devices of this machine, and why a backend is missing
+    Devices,
+    /// Run the conformance suite on a device
+    Check(check::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Replay(args) => replay::run(&args),
+        Command::Fit(args) => fit::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Plan(args) => plan::run(&args),
+        Command::Devices => devices::run(),
+        Command::Check(args) => check::run(&args),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
+    // A reader such as `head` has seen enough.
+    if !error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        eprintln!("error: {error:#}");
     }
+    ExitCode::FAILURE
 }

@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use stowage_plan::{Buffer, Error, Plan, Planner};
 use stowage_trace::lifetimes::{self, Lifetime};
-use stowage_trace::parse_size;
+
+use crate::args::parse_size;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 

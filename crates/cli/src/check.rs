@@ -1,0 +1,32 @@
+//! `stowage check`: the conformance suite, on a real device.
+
+use crate::progress::Progress;
+use anyhow::{Result, bail, ensure};
+use std::io::{self, Write};
+use stowage::testing::Suite;
+use stowage::{Backend, Dry, Host};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// host, cuda, opencl, vulkan or dry
+    #[arg(long, value_name = "B", default_value = "host")]
+    backend: Backend,
+    /// The device's ordinal
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: u32,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let ordinal = args.device;
+    args.backend.open(ordinal)?;
+    let spinner = Progress::spinner("checking");
+    let report = match args.backend {
+        Backend::Host => Suite::new(|| Ok(Host::new(ordinal))).run(),
+        Backend::Dry => Suite::new(|| Ok(Dry::new(ordinal))).run(),
+        other => bail!("this program has no suite for {other}"),
+    };
+    drop(spinner);
+    writeln!(io::stdout(), "{report}")?;
+    ensure!(report.passed(), "{} does not conform", report.device);
+    Ok(())
+}
