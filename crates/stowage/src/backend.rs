@@ -55,6 +55,10 @@ impl Backend {
     /// open with any ordinal.
     pub fn count(self) -> Result<u32> {
         match self {
+            #[cfg(feature = "vulkan")]
+            Self::Vulkan => crate::vulkan::Vulkan::count(),
+            #[cfg(feature = "opencl")]
+            Self::OpenCl => crate::opencl::OpenCl::count(),
             Self::Host | Self::Dry => Ok(1),
             #[allow(unreachable_patterns, reason = "it is reached when a feature is off")]
             _ => Err(self.not_built()),
@@ -64,6 +68,10 @@ impl Backend {
     /// Opens one device, with no limit and no pool.
     pub fn open(self, ordinal: u32) -> Result<Device> {
         match self {
+            #[cfg(feature = "vulkan")]
+            Self::Vulkan => Device::new(crate::vulkan::Vulkan::new(ordinal)?),
+            #[cfg(feature = "opencl")]
+            Self::OpenCl => Device::new(crate::opencl::OpenCl::new(ordinal)?),
             Self::Host => Device::new(Host::new(ordinal)),
             Self::Dry => Device::new(Dry::new(ordinal)),
             #[allow(unreachable_patterns, reason = "it is reached when a feature is off")]

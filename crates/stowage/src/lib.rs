@@ -29,9 +29,13 @@ pub use stowage_core::{
     Space, Span, SpanState, Stats, Stream, StreamId, Supply, Transfers, Usage, VirtualMemory,
 };
 pub use stowage_host::{Dry, Host, HostMemory};
+#[cfg(feature = "opencl")]
+pub use stowage_opencl as opencl;
 pub use stowage_pool::Policy;
 #[cfg(feature = "trace")]
 pub use stowage_trace as trace;
+#[cfg(feature = "vulkan")]
+pub use stowage_vulkan as vulkan;
 
 /// The conformance suite for backends, a strict mock device, and a counting allocator.
 #[cfg(feature = "testing")]

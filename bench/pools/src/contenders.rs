@@ -1,0 +1,118 @@
+//! The allocators that are timed, behind one thread-safe interface with 64-byte alignment.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+use stowage::{Buffer, Device, Host, Policy, Pool};
+
+const ALIGNMENT: u64 = 64;
+
+/// A benchmark's sizes are known to fit, so a refusal panics.
+pub trait Contender: Sync {
+    type Handle;
+    fn allocate(&self, size: u64) -> Self::Handle;
+    fn free(&self, handle: Self::Handle);
+}
+
+pub fn host() -> Device {
+    Device::new(Host::new(0)).expect("the host is a valid device")
+}
+
+pub fn host_pool(policy: Policy) -> Pool {
+    policy.pool(&host()).expect("the host has every pool")
+}
+
+impl Contender for Pool {
+    type Handle = Buffer;
+
+    #[inline(always)]
+    fn allocate(&self, size: u64) -> Buffer {
+        Pool::allocate(self, size).expect("there is no limit")
+    }
+
+    #[inline(always)]
+    fn free(&self, buffer: Buffer) {
+        drop(buffer);
+    }
+}
+
+/// Counts in units of the alignment, since its sizes have 32 bits.
+pub struct Offset(Mutex<offset_allocator::Allocator>);
+
+impl Offset {
+    pub fn new(most_live: u32) -> Self {
+        Self(Mutex::new(offset_allocator::Allocator::with_max_allocs(
+            u32::MAX / 2,
+            2 * most_live + 16,
+        )))
+    }
+}
+
+impl Contender for Offset {
+    type Handle = offset_allocator::Allocation;
+
+    #[inline(always)]
+    fn allocate(&self, size: u64) -> Self::Handle {
+        self.0
+            .lock()
+            .unwrap()
+            .allocate(size.div_ceil(ALIGNMENT) as u32)
+            .expect("the range is large")
+    }
+
+    #[inline(always)]
+    fn free(&self, handle: Self::Handle) {
+        self.0.lock().unwrap().free(handle);
+    }
+}
+
+pub struct RangeAlloc(Mutex<range_alloc::RangeAllocator<u64>>);
+
+impl RangeAlloc {
+    pub fn new() -> Self {
+        Self(Mutex::new(range_alloc::RangeAllocator::new(0..1 << 40)))
+    }
+}
+
+impl Contender for RangeAlloc {
+    type Handle = Range<u64>;
+
+    #[inline(always)]
+    fn allocate(&self, size: u64) -> Range<u64> {
+        self.0
+            .lock()
+            .unwrap()
+            .allocate_range(size.next_multiple_of(ALIGNMENT))
+            .expect("the range is large")
+    }
+
+    #[inline(always)]
+    fn free(&self, range: Range<u64>) {
+        self.0.lock().unwrap().free_range(range);
+    }
+}
+
+pub struct Mimalloc;
+
+impl Contender for Mimalloc {
+    type Handle = (NonNull<u8>, Layout);
+
+    #[inline(always)]
+    fn allocate(&self, size: u64) -> Self::Handle {
+        let layout = Layout::from_size_align(size.max(1) as usize, ALIGNMENT as usize)
+            .expect("the size is sane");
+        // SAFETY: the size is not zero.
+        (
+            NonNull::new(unsafe { mimalloc::MiMalloc.alloc(layout) })
+                .expect("the machine has the memory"),
+            layout,
+        )
+    }
+
+    #[inline(always)]
+    fn free(&self, (pointer, layout): Self::Handle) {
+        // SAFETY: it came from `allocate`, with this layout.
+        unsafe { mimalloc::MiMalloc.dealloc(pointer.as_ptr(), layout) }
+    }
+}

@@ -1,0 +1,59 @@
+//! The speed and footprint of Stowage's pools, beside their peers in the same run.
+
+mod contenders;
+mod footprint;
+mod heap;
+mod output;
+mod speed;
+mod timing;
+
+use clap::{Parser, ValueEnum};
+use std::path::PathBuf;
+use stowage_trace::Trace;
+
+type Traces = Vec<(&'static str, Trace)>;
+
+#[derive(Parser)]
+struct Args {
+    /// The parts to run; all by default
+    parts: Vec<Part>,
+    /// Use these traces instead of the recorded ones
+    #[arg(long)]
+    trace: Vec<PathBuf>,
+    /// Replay only this pool or peer, for a profiler to watch
+    #[arg(long)]
+    profile: Option<String>,
+    /// The passes of --profile
+    #[arg(long, default_value_t = 100)]
+    passes: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Footprint,
+    Speed,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let load =
+        |path: &PathBuf| anyhow::Ok((&*path.display().to_string().leak(), Trace::read(path)?));
+    let traces = match args.trace.is_empty() {
+        true => stowage_bench::recorded_traces("traces")?,
+        false => args.trace.iter().map(load).collect::<Result<_, _>>()?,
+    };
+    if let Some(contender) = args.profile {
+        return speed::profile(&traces, &contender, args.passes);
+    }
+    for part in if args.parts.is_empty() {
+        Part::value_variants()
+    } else {
+        &args.parts
+    } {
+        match part {
+            Part::Footprint => footprint::run(&traces)?,
+            Part::Speed => speed::run(&traces),
+        }
+    }
+    Ok(())
+}

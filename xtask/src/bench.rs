@@ -1,0 +1,22 @@
+//! Runs the benchmark programs of `bench/`.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+const ALL: [&str; 5] = ["pools", "gpu", "cuda", "capi", "plan"];
+
+pub fn run(sh: &Shell, args: &[String]) -> Result<()> {
+    match args {
+        [] => ALL.iter().try_for_each(|name| one(sh, name, &[])),
+        [name, rest @ ..] if ALL.contains(&&**name) => one(sh, name, rest),
+        _ => one(sh, "pools", args),
+    }
+}
+
+fn one(sh: &Shell, name: &str, args: &[String]) -> Result<()> {
+    Ok(cmd!(
+        sh,
+        "cargo run --quiet --release --package stowage-bench-{name} -- {args...}"
+    )
+    .run()?)
+}

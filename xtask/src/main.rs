@@ -1,0 +1,65 @@
+//! The project's chores.
+
+mod bench;
+mod bundle;
+mod ci;
+mod embed;
+mod stress;
+
+use anyhow::Result;
+use clap::Parser;
+use std::path::{Path, PathBuf};
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every check; .ci/run first installs what they need
+    Ci,
+    /// Run the benchmarks: all, or one of pools, gpu, cuda, capi and plan
+    Bench {
+        /// The benchmark and its own arguments. Anything else goes to `pools`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Run the conformance suite on a backend
+    Conformance {
+        /// host, cuda, opencl, vulkan or dry
+        #[arg(long, default_value = "host")]
+        backend: String,
+        /// The device's ordinal
+        #[arg(long, default_value = "0")]
+        device: String,
+    },
+    /// Run the stream simulation for long
+    Soak {
+        #[arg(long, default_value_t = 10_000_000)]
+        operations: u64,
+    },
+    /// Explore the interleavings of the limit, the retry wake-up and teardown
+    Loom,
+    /// Put ready-built check and benchmark programs in one folder, for a machine with no toolchain
+    Bundle,
+    /// Run real engines on Stowage, installing them first
+    Embed,
+}
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    match Task::parse() {
+        Task::Ci => ci::run(&sh),
+        Task::Bench { args } => bench::run(&sh, &args),
+        Task::Conformance { backend, device } => ci::conformance(&sh, &backend, &device),
+        Task::Soak { operations } => stress::soak(&sh, operations),
+        Task::Loom => stress::loom(&sh),
+        Task::Bundle => bundle::run(&sh),
+        Task::Embed => embed::run(&sh),
+    }
+}
+
+/// Cargo's output folder.
+fn target(sh: &Shell) -> PathBuf {
+    sh.current_dir()
+        .join(sh.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
