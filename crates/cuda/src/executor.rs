@@ -1,0 +1,153 @@
+//! One CUDA device.
+
+use crate::context::Context;
+use crate::driver::{Driver, call, unavailable};
+use crate::{CudaFence, CudaMemory, CudaStream};
+use cudarc::driver::sys::CUdevice;
+use std::ffi::c_uint;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+use stowage_core::{
+    DeviceInfo, Error, ErrorKind, Executor, Result, Space, Transfers, VirtualMemory,
+};
+
+const UNIFIED_ADDRESSING: c_uint = 41;
+const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 102;
+
+/// A CUDA device, in its primary context or an [adopted](Self::adopt) one. Any thread may use it,
+/// and no call changes that thread's current context.
+#[derive(Debug, Clone)]
+pub struct Cuda {
+    pub(crate) context: Arc<Context>,
+    pub(crate) info: DeviceInfo,
+}
+
+impl Cuda {
+    /// The number of devices, at least one. Without a driver or a device it fails with
+    /// [`ErrorKind::Unavailable`] and the reason.
+    pub fn count() -> Result<u32> {
+        Ok(devices()?.1.len() as u32)
+    }
+
+    /// Opens a device in its primary context, which the CUDA runtime and most libraries share.
+    pub fn new(ordinal: u32) -> Result<Self> {
+        let (driver, devices) = devices()?;
+        let Some(&device) = devices.get(ordinal as usize) else {
+            let valid: Vec<_> = (0..devices.len()).map(|valid| valid.to_string()).collect();
+            let valid = valid.join(", ");
+            let message = format!("there is no CUDA device {ordinal}; the devices are {valid}");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        };
+        Self::within(Context::primary(driver, device)?, device, ordinal)
+    }
+
+    pub(crate) fn within(context: Context, device: CUdevice, ordinal: u32) -> Result<Self> {
+        let info = context.run(|calls| {
+            let has = |attribute| {
+                let mut value = 0;
+                // SAFETY: the pointer is to a local.
+                unsafe { call!(calls, cuDeviceGetAttribute(&mut value, attribute, device)) }
+                    .map(|()| value != 0)
+            };
+            if !has(UNIFIED_ADDRESSING)? {
+                let reason = format!("CUDA device {ordinal} has no unified addressing");
+                return Err(unavailable(reason));
+            }
+            let (mut name, mut total) = ([0u8; 256], 0);
+            // SAFETY: the pointers are to locals, and the length is the array's.
+            unsafe {
+                call!(
+                    calls,
+                    cuDeviceGetName(name.as_mut_ptr().cast(), 256, device)
+                )?;
+                call!(calls, cuDeviceTotalMem_v2(&mut total, device))?;
+            }
+            let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+            let name = String::from_utf8_lossy(name);
+            let mut info = DeviceInfo::new("cuda", ordinal, &name, total as u64);
+            if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
+                info.paging = crate::pages::paging(context.driver, ordinal);
+            }
+            Ok(info)
+        })?;
+        let context = Arc::new(context);
+        Ok(Self { context, info })
+    }
+}
+
+pub(crate) fn devices() -> Result<(&'static Driver, Vec<CUdevice>)> {
+    let driver = Driver::get()?;
+    match driver.devices()? {
+        devices if devices.is_empty() => Err(unavailable("the CUDA driver found no device")),
+        devices => Ok((driver, devices)),
+    }
+}
+
+// SAFETY: the driver's allocations are exclusive and aligned to 256 bytes, its streams run in
+// order, and an event completes only after the work before it. Destroying either cancels nothing.
+// Each call makes the context current itself.
+unsafe impl Executor for Cuda {
+    type Memory = CudaMemory;
+    type Stream = CudaStream;
+    type Fence = CudaFence;
+
+    fn info(&self) -> DeviceInfo {
+        self.info.clone()
+    }
+
+    fn allocate(&self, size: u64, space: Space) -> Result<CudaMemory> {
+        CudaMemory::allocate(&self.context, size, space)
+    }
+
+    unsafe fn free(&self, memory: CudaMemory) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { memory.free(self) }
+    }
+
+    fn create_stream(&self) -> Result<CudaStream> {
+        CudaStream::create(&self.context)
+    }
+
+    fn record_fence(&self, stream: &CudaStream) -> Result<CudaFence> {
+        stream.record()
+    }
+
+    fn wait_fence(&self, fence: &CudaFence, timeout: Duration) -> Result<bool> {
+        fence.wait(timeout)
+    }
+
+    fn order_after(&self, stream: &CudaStream, fence: &CudaFence) -> Result<()> {
+        stream.order_after(fence)
+    }
+
+    fn device_address(&self, memory: &CudaMemory) -> Option<u64> {
+        Some(memory.address)
+    }
+
+    fn host_address(&self, memory: &CudaMemory) -> Option<NonNull<u8>> {
+        memory.host_address()
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        let ask = |calls: &crate::driver::Calls| unsafe {
+            call!(calls, cuMemGetInfo_v2(&mut free, &mut total))
+        };
+        self.context.run(ask).ok()?;
+        Some(free as u64)
+    }
+
+    fn is_capturing(&self, stream: &CudaStream) -> Result<bool> {
+        stream.is_capturing()
+    }
+
+    fn transfers(&self) -> Option<&dyn Transfers<Self>> {
+        Some(self)
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory<Self>> {
+        self.info.paging.map(|_| self as _)
+    }
+}

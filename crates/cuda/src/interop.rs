@@ -1,0 +1,137 @@
+//! Raw handles, in and out.
+
+use crate::context::Context;
+use crate::driver::call;
+use crate::executor::devices;
+use crate::{Cuda, CudaStream};
+use std::ffi::c_void;
+use stowage_core::{Buffer, Device, Error, ErrorKind, Result, Stream};
+
+/// `CU_STREAM_PER_THREAD`.
+const PER_THREAD: usize = 2;
+
+impl Cuda {
+    /// Works in the caller's `CUcontext`, and never destroys or releases it.
+    ///
+    /// # Safety
+    /// The context stays alive until this executor and its clones are dropped. A [`Device`] keeps
+    /// its executor as long as any of its pools, buffers or streams exists.
+    pub unsafe fn adopt(context: *mut c_void) -> Result<Self> {
+        if context.is_null() {
+            return Err(invalid("the context to adopt is null"));
+        }
+        let (driver, devices) = devices()?;
+        // SAFETY: the caller's promise.
+        let (context, mut device) = (unsafe { Context::adopt(driver, context.cast()) }, 0);
+        // SAFETY: the pointer is to a local.
+        context.run(|calls| unsafe { call!(calls, cuCtxGetDevice(&mut device)) })?;
+        let ordinal = (devices.iter().position(|&known| known == device))
+            .ok_or_else(|| invalid("the context is of no device that the driver lists"))?;
+        Self::within(context, device, ordinal as u32)
+    }
+
+    /// The `CUcontext`, valid as long as this executor.
+    pub fn raw_context(&self) -> *mut c_void {
+        self.context.raw.cast()
+    }
+
+    /// Takes on the caller's `CUstream` or `cudaStream_t`, and never destroys it. Null is the legacy
+    /// default stream. The per-thread default stream is refused, as is a stream of another context.
+    ///
+    /// Each call makes a new [`Stream`], which inherits nothing from one that had the same handle.
+    ///
+    /// # Safety
+    /// The stream stays alive until the result has been [retired](Stream::retire) without error.
+    pub unsafe fn adopt_stream(device: &Device, stream: *mut c_void) -> Result<Stream> {
+        let cuda = (device.executor::<Self>())
+            .ok_or_else(|| invalid(format!("{} is not a CUDA device", device.info())))?;
+        // SAFETY: the caller's promise.
+        let (stream, mut owner) = (unsafe { cuda.borrow(stream) }?, cuda.context.raw);
+        // Asking might void a capture. Another context's stream then fails at its first fence.
+        if !stream.is_capturing()? {
+            cuda.context.run(|calls| {
+                // SAFETY: the stream is alive, and the pointer is to a local.
+                unsafe { call!(calls, cuStreamGetCtx(stream.raw, &mut owner)) }
+            })?;
+        }
+        if owner != cuda.context.raw {
+            let message = format!("the stream is of another context than {}", cuda.info);
+            return Err(invalid(message));
+        }
+        // SAFETY: it is of this device's context, runs in order, and lives as the caller promised.
+        unsafe { device.adopt_stream::<Self>(stream) }
+    }
+
+    /// The driver's number for a raw stream. Handles are reused; these numbers are not.
+    ///
+    /// It is `None` before CUDA 12.0, and while the stream is captured, when asking would void the
+    /// capture.
+    ///
+    /// # Safety
+    /// The stream is alive, or is null or another of the default handles.
+    pub unsafe fn stream_id(&self, stream: *mut c_void) -> Result<Option<u64>> {
+        // SAFETY: the caller's promise.
+        let (stream, mut id) = (unsafe { self.borrow(stream) }?, 0);
+        match &self.context.driver.ids {
+            Some(calls) if !stream.is_capturing()? => self.context.run(|_| {
+                // SAFETY: the stream is alive, and the pointer is to a local.
+                unsafe { call!(calls, cuStreamGetId(stream.raw, &mut id)) }.map(|()| Some(id))
+            }),
+            _ => Ok(None),
+        }
+    }
+
+    /// # Safety
+    /// The stream outlives every use of the result.
+    unsafe fn borrow(&self, stream: *mut c_void) -> Result<CudaStream> {
+        if stream.addr() == PER_THREAD {
+            return Err(invalid(
+                "the per-thread default stream is a different stream on each thread; create a stream",
+            ));
+        }
+        Ok(CudaStream {
+            context: self.context.clone(),
+            raw: stream.cast(),
+            owned: false,
+        })
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for stowage_core::Buffer {}
+    impl Sealed for stowage_core::Stream {}
+}
+
+/// What a kernel launch needs of a [`Buffer`].
+pub trait CudaBufferExt: sealed::Sealed {
+    /// The `CUdeviceptr`, valid until the buffer is dropped. It is 0 for an empty buffer, and
+    /// `None` for another backend's.
+    fn cuda_pointer(&self) -> Option<u64>;
+}
+
+impl CudaBufferExt for Buffer {
+    fn cuda_pointer(&self) -> Option<u64> {
+        match self.is_empty() {
+            true => Some(0),
+            false => self.memory::<Cuda>().and(self.device_address()),
+        }
+    }
+}
+
+/// What a kernel launch needs of a [`Stream`].
+pub trait CudaStreamExt: sealed::Sealed {
+    /// The `CUstream`, valid until the stream is retired. It is `None` after that, and for another
+    /// backend's stream.
+    fn cuda_stream(&self) -> Option<*mut c_void>;
+}
+
+impl CudaStreamExt for Stream {
+    fn cuda_stream(&self) -> Option<*mut c_void> {
+        self.native::<Cuda>().map(|stream| stream.raw.cast())
+    }
+}

@@ -1,0 +1,34 @@
+//! Stowage's CUDA backend. It loads the driver at run time, and builds without a toolkit.
+//!
+//! ```
+//! use stowage_core::{Device, ErrorKind};
+//! use stowage_cuda::{Cuda, CudaBufferExt};
+//! use stowage_pool::Policy;
+//!
+//! match Cuda::new(0) {
+//!     Ok(cuda) => {
+//!         let buffer = Policy::BFC.pool(&Device::new(cuda)?)?.allocate(1 << 20)?;
+//!         assert!(buffer.cuda_pointer().is_some());
+//!     }
+//!     Err(error) => assert_eq!(error.kind(), ErrorKind::Unavailable),
+//! }
+//! # Ok::<(), stowage_core::Error>(())
+//! ```
+
+mod context;
+pub mod cudarc_0_19;
+mod driver;
+mod error;
+mod executor;
+mod interop;
+mod memory;
+mod pages;
+mod stall;
+mod stream;
+mod transfers;
+
+pub use executor::Cuda;
+pub use interop::{CudaBufferExt, CudaStreamExt};
+pub use memory::CudaMemory;
+pub use stall::Stall;
+pub use stream::{CudaFence, CudaStream};

@@ -1,0 +1,85 @@
+//! The driver's allocations.
+
+use crate::Cuda;
+use crate::context::Context;
+use crate::driver::call;
+use crate::pages::Reservation;
+use cudarc::driver::sys::CUdeviceptr;
+use std::ffi::c_uint;
+use std::ptr::{self, NonNull};
+use stowage_core::{Error, ErrorKind, Result, Size, Space};
+
+/// Pinned for every context, and mapped for kernels.
+const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
+
+/// One allocation or address reservation of the CUDA driver.
+#[derive(Debug)]
+pub struct CudaMemory {
+    /// With unified addressing, pinned memory has the same address on the host.
+    pub(crate) address: CUdeviceptr,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    Device,
+    Pinned,
+    Reserved(Reservation),
+}
+
+impl CudaMemory {
+    pub(crate) fn allocate(context: &Context, size: u64, space: Space) -> Result<Self> {
+        let len = length(size)?;
+        let (address, kind) = context.run(|calls| match space {
+            Space::Device => {
+                let mut address = 0;
+                // SAFETY: the pointer is to a local.
+                unsafe { call!(calls, cuMemAlloc_v2(&mut address, len)) }?;
+                Ok((address, Kind::Device))
+            }
+            Space::Pinned => {
+                let mut start = ptr::null_mut();
+                // SAFETY: the pointer is to a local, and on success it gets `len` writable bytes.
+                unsafe {
+                    call!(calls, cuMemHostAlloc(&mut start, len, PORTABLE_AND_MAPPED))?;
+                    // Safe code gets slices of it, and the driver promises no contents.
+                    start.cast::<u8>().write_bytes(0, len);
+                }
+                Ok((start.expose_provenance() as u64, Kind::Pinned))
+            }
+            _ => {
+                let message = format!("CUDA has no {space} memory");
+                Err(Error::new(ErrorKind::Unsupported, message))
+            }
+        })?;
+        Ok(Self { address, kind })
+    }
+
+    /// # Safety
+    /// The memory is of this executor, and no work will touch it any more.
+    pub(crate) unsafe fn free(self, cuda: &Cuda) -> Result<()> {
+        // SAFETY: the caller's promise, and each kind goes back the way it came.
+        cuda.context.run(|calls| unsafe {
+            match self.kind {
+                Kind::Device => call!(calls, cuMemFree_v2(self.address)),
+                Kind::Pinned => call!(calls, cuMemFreeHost(self.pointer().cast())),
+                Kind::Reserved(reservation) => reservation.free(cuda.page_calls()?, self.address),
+            }
+        })
+    }
+
+    pub(crate) fn host_address(&self) -> Option<NonNull<u8>> {
+        NonNull::new(self.pointer()).filter(|_| matches!(self.kind, Kind::Pinned))
+    }
+
+    fn pointer(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address as usize)
+    }
+}
+
+pub(crate) fn length(size: u64) -> Result<usize> {
+    usize::try_from(size).map_err(|_| {
+        let message = format!("{} is more than this process can address", Size(size));
+        Error::new(ErrorKind::TooLarge, message)
+    })
+}

@@ -1,0 +1,135 @@
+//! Streams, and events as fences.
+
+use crate::context::Context;
+use crate::driver::call;
+use crate::error::{CAPTURE_IMPLICIT, NOT_READY, check, log};
+use cudarc::driver::sys::{CUevent, CUstream};
+use std::ffi::c_uint;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
+use stowage_core::Result;
+
+/// Not tied to the legacy stream, whose use would otherwise stall it or void its capture.
+const STREAM_NON_BLOCKING: c_uint = 1;
+const EVENT_DISABLE_TIMING: c_uint = 2;
+const CAPTURE_STATUS_NONE: c_uint = 0;
+
+/// A sleep takes about this long at the least, so a shorter wait only yields.
+const SHORTEST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+/// A `CUstream`. Dropping it destroys the stream, unless that was adopted.
+#[derive(Debug)]
+pub struct CudaStream {
+    pub(crate) context: Arc<Context>,
+    pub(crate) raw: CUstream,
+    pub(crate) owned: bool,
+}
+
+/// A `CUevent`, recorded once.
+#[derive(Debug)]
+pub struct CudaFence {
+    context: Arc<Context>,
+    raw: CUevent,
+}
+
+// SAFETY: the driver's calls are thread-safe, and the per-thread stream is never held here.
+unsafe impl Send for CudaStream {}
+// SAFETY: as above.
+unsafe impl Sync for CudaStream {}
+// SAFETY: as above.
+unsafe impl Send for CudaFence {}
+// SAFETY: as above.
+unsafe impl Sync for CudaFence {}
+
+impl CudaStream {
+    pub(crate) fn create(context: &Arc<Context>) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        context.run(|calls| {
+            // SAFETY: the pointer is to a local.
+            unsafe { call!(calls, cuStreamCreate(&mut raw, STREAM_NON_BLOCKING)) }
+        })?;
+        Ok(Self {
+            context: context.clone(),
+            raw,
+            owned: true,
+        })
+    }
+
+    pub(crate) fn record(&self) -> Result<CudaFence> {
+        self.context.run(|calls| {
+            let (context, mut raw) = (self.context.clone(), ptr::null_mut());
+            // SAFETY: the pointer is to a local.
+            unsafe { call!(calls, cuEventCreate(&mut raw, EVENT_DISABLE_TIMING)) }?;
+            let fence = CudaFence { context, raw };
+            // SAFETY: both handles are alive, and of one context.
+            unsafe { call!(calls, cuEventRecord(fence.raw, self.raw)) }?;
+            Ok(fence)
+        })
+    }
+
+    pub(crate) fn order_after(&self, fence: &CudaFence) -> Result<()> {
+        self.context.run(|calls| {
+            // SAFETY: both handles are alive.
+            unsafe { call!(calls, cuStreamWaitEvent(self.raw, fence.raw, 0)) }
+        })
+    }
+
+    pub(crate) fn is_capturing(&self) -> Result<bool> {
+        self.context.run(|calls| {
+            let mut status = CAPTURE_STATUS_NONE;
+            // SAFETY: the stream is alive, and the pointer is to a local.
+            match unsafe { (calls.cuStreamIsCapturing)(self.raw, &mut status) } {
+                // The legacy stream is just as unusable while a blocking stream is captured.
+                CAPTURE_IMPLICIT => Ok(true),
+                code => check("cuStreamIsCapturing", code).map(|()| status != CAPTURE_STATUS_NONE),
+            }
+        })
+    }
+}
+
+impl CudaFence {
+    /// Polls, because the driver has no wait with a timeout.
+    pub(crate) fn wait(&self, timeout: Duration) -> Result<bool> {
+        let start = Instant::now();
+        self.context.run(|calls| {
+            loop {
+                // SAFETY: the event is alive.
+                match unsafe { (calls.cuEventQuery)(self.raw) } {
+                    NOT_READY => {}
+                    code => return check("cuEventQuery", code).map(|()| true),
+                }
+                let waited = start.elapsed();
+                if waited >= timeout {
+                    return Ok(false);
+                }
+                // The answer is then late by no more than an eighth of the wait.
+                match (waited / 8).min(LONGEST_NAP) {
+                    nap if nap < SHORTEST_NAP => thread::yield_now(),
+                    nap => thread::sleep(nap.min(timeout - waited)),
+                }
+            }
+        })
+    }
+}
+
+impl Drop for CudaStream {
+    fn drop(&mut self) {
+        if self.owned {
+            log(self.context.run(|calls| {
+                // SAFETY: it is ours, and not used again. Its pending work still runs.
+                unsafe { call!(calls, cuStreamDestroy_v2(self.raw)) }
+            }));
+        }
+    }
+}
+
+impl Drop for CudaFence {
+    fn drop(&mut self) {
+        log(self.context.run(|calls| {
+            // SAFETY: it is ours, and not used again. Waits that are already queued still hold.
+            unsafe { call!(calls, cuEventDestroy_v2(self.raw)) }
+        }));
+    }
+}

@@ -1,0 +1,32 @@
+/* What the CUDA stand-in exports besides the driver's own calls. */
+#ifndef STOWAGE_CUDA_STAND_IN_H
+#define STOWAGE_CUDA_STAND_IN_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Forgets every object, failure and count. */
+void stand_in_reset(void);
+/* The rules broken so far. Each is also printed on the standard error. */
+uint64_t stand_in_violations(void);
+/* The allocations, handles, reservations, streams, events and context references that exist. */
+uint64_t stand_in_objects(void);
+/* The bytes taken from device 0 or 1. */
+uint64_t stand_in_used_bytes(int device);
+/* How often the entry point of this exported name has been called. */
+uint64_t stand_in_calls(const char *name);
+/* Lets `skip` calls of an entry point through, and makes the next `times` return `code`. */
+void stand_in_fail(const char *name, uint32_t code, uint64_t skip, uint64_t times);
+/* Makes every later call in the device's contexts return `code`. */
+void stand_in_lose(int device, uint32_t code);
+/* Stops or resumes a created stream's work. */
+void stand_in_stall(void *stream, int stalled);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,66 @@
+//! The exports of `include/stand_in.h`, which documents them.
+
+use crate::state::*;
+use std::ffi::{CStr, c_char, c_int};
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_reset() {
+    *STATE.lock() = State::default();
+    CONTEXT_STACK.take();
+    CAPTURE_MODE.take();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_violations() -> u64 {
+    STATE.lock().violations
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_objects() -> u64 {
+    let state = STATE.lock();
+    let (memory, streams) = (&state.memory, &state.streams);
+    let objects = memory.extents.len()
+        + memory.pages.reservations.len()
+        + memory.pages.physical.len()
+        + streams.handles.len()
+        + streams.events.len()
+        + streams.graphs.len();
+    let references = state.contexts.values().map(|context| context.references);
+    objects as u64 + references.sum::<u64>()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_used_bytes(device: c_int) -> u64 {
+    STATE.lock().memory.used[device as usize]
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stand_in_calls(name: *const c_char) -> u64 {
+    // SAFETY: the caller gives a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    STATE.lock().calls.get(&*name).copied().unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stand_in_fail(name: *const c_char, code: Code, skip: u64, times: u64) {
+    // SAFETY: the caller gives a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    (STATE.lock().scripts).insert(name.into(), Script { code, skip, times });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_lose(device: c_int, code: Code) {
+    let mut state = STATE.lock();
+    state.lost[device as usize] = Some(code);
+    (state.streams.by_id).retain(|_, stream| stream.device != device as usize);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_stall(handle: usize, stalled: c_int) {
+    let mut state = STATE.lock();
+    let id = state.streams.handles.get(&handle).copied();
+    match id.and_then(|id| state.streams.by_id.get_mut(&id)) {
+        Some(stream) => stream.stalled = stalled != 0,
+        None => state.violate("stand_in_stall", "the handle is not alive"),
+    }
+}

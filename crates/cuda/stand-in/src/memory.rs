@@ -1,0 +1,195 @@
+//! Allocations, and the bytes behind an address.
+
+use crate::pages::Pages;
+use crate::state::*;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Device addresses start above any of the host's.
+const DEVICE_BASE: u64 = 1 << 58;
+
+/// Host memory whose pages are not resident until they are touched.
+pub struct Backing {
+    bytes: *mut [u8],
+}
+
+// SAFETY: it owns the bytes, which the stand-in touches only under its lock.
+unsafe impl Send for Backing {}
+// SAFETY: as above.
+unsafe impl Sync for Backing {}
+
+impl Backing {
+    pub fn new(size: u64) -> Arc<Self> {
+        let bytes = Box::into_raw(vec![0u8; size as usize].into_boxed_slice());
+        Arc::new(Self { bytes })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        // SAFETY: it is the box that `new` made.
+        drop(unsafe { Box::from_raw(self.bytes) });
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Device { context: usize },
+    Pinned { context: usize },
+    Mapping { handle: u64, accessible: bool },
+}
+
+/// Addresses with bytes behind them.
+pub struct Extent {
+    pub kind: Kind,
+    pub device: usize,
+    pub size: u64,
+    pub backing: Arc<Backing>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    pub extents: BTreeMap<u64, Extent>,
+    pub used: [u64; DEVICES],
+    pub pages: Pages,
+    addresses_used: u64,
+}
+
+impl Memory {
+    /// New addresses that have `alignment` and no more, with a gap before them.
+    pub fn addresses(&mut self, size: u64, alignment: u64) -> u64 {
+        let start = self.addresses_used.next_multiple_of(2 * alignment) + alignment;
+        self.addresses_used = start + size;
+        DEVICE_BASE + start
+    }
+
+    pub fn charge(&mut self, device: usize, size: u64) -> Outcome {
+        if size > TOTAL_MEMORY - self.used[device] {
+            return Err(Fault::Answer(OUT_OF_MEMORY));
+        }
+        self.used[device] += size;
+        Ok(())
+    }
+
+    pub fn extent_at(&self, address: u64) -> Option<(u64, &Extent)> {
+        let (&start, extent) = self.extents.range(..=address).next_back()?;
+        (address - start < extent.size).then_some((start, extent))
+    }
+
+    pub fn is_pageable(&self, address: u64) -> bool {
+        address < DEVICE_BASE && self.extent_at(address).is_none()
+    }
+
+    /// The host bytes behind a range, if `device` may touch all of it. Only mappings join up.
+    pub fn resolve(&self, range: Range<u64>, device: usize) -> Option<Vec<(*mut u8, usize)>> {
+        let host = |address: u64| std::ptr::with_exposed_provenance_mut(address as usize);
+        if self.is_pageable(range.start) {
+            let whole = (host(range.start), (range.end - range.start) as usize);
+            return (range.start != 0).then(|| vec![whole]);
+        }
+        let (mut parts, mut at) = (Vec::new(), range.start);
+        while at < range.end {
+            let (start, extent) = self.extent_at(at)?;
+            let end = range.end.min(start + extent.size);
+            let whole = at == range.start && end == range.end;
+            let bytes = extent.backing.bytes.cast::<u8>();
+            let first = match extent.kind {
+                Kind::Pinned { .. } if whole => host(start),
+                Kind::Device { .. } if whole && extent.device == device => bytes,
+                Kind::Mapping { accessible, .. } if accessible && extent.device == device => bytes,
+                _ => return None,
+            };
+            parts.push((
+                first.wrapping_add((at - start) as usize),
+                (end - at) as usize,
+            ));
+            at = end;
+        }
+        Some(parts)
+    }
+}
+
+impl State {
+    fn allocate(&mut self, size: u64) -> Outcome<u64> {
+        let (context, device) = self.current()?;
+        rule(size != 0, INVALID_VALUE, "the size is above zero")?;
+        self.memory.charge(device, size)?;
+        let address = self.memory.addresses(size, 256);
+        let extent = Extent {
+            kind: Kind::Device { context },
+            device,
+            size,
+            backing: Backing::new(size),
+        };
+        self.memory.extents.insert(address, extent);
+        Ok(address)
+    }
+
+    fn free(&mut self, address: u64, kind: Kind) -> Outcome {
+        let extent = self.memory.extents.get(&address);
+        let text = "not a live allocation of this kind and context";
+        let &Extent { size, device, .. } = (extent.filter(|extent| extent.kind == kind))
+            .ok_or(Fault::Violation(INVALID_VALUE, text))?;
+        self.check_idle(address..address + size)?;
+        self.memory.extents.remove(&address);
+        if matches!(kind, Kind::Device { .. }) {
+            self.memory.used[device] -= size;
+        }
+        Ok(())
+    }
+}
+
+entry_points! {
+    fn cuMemGetInfo_v2(state, free: Out<u64>, total: Out<u64>) {
+        let (_, device) = state.current()?;
+        free.set(TOTAL_MEMORY - state.memory.used[device]).and(total.set(TOTAL_MEMORY))
+    }
+
+    fn cuMemAlloc_v2(state, address: Out<u64>, size: u64) {
+        state.check_capture_mode()?;
+        address.set(state.allocate(size)?)
+    }
+
+    fn cuMemFree_v2(state, address: u64) {
+        let (context, device) = state.current()?;
+        state.check_no_capture_on(device)?;
+        state.free(address, Kind::Device { context })
+    }
+
+    // These two take and give back at once: there is no pool, and no pending use is allowed.
+    fn cuMemAllocAsync(state, address: Out<u64>, size: u64, stream: usize) {
+        state.stream(stream)?;
+        address.set(state.allocate(size)?)
+    }
+
+    fn cuMemFreeAsync(state, address: u64, stream: usize) {
+        state.stream(stream)?;
+        let (context, _) = state.current()?;
+        state.free(address, Kind::Device { context })
+    }
+
+    fn cuMemHostAlloc(state, pointer: Out<u64>, size: u64, flags: u32) {
+        let (context, device) = state.current()?;
+        state.check_capture_mode()?;
+        rule(size != 0 && flags < 8, INVALID_VALUE, "a size above zero, and known flags")?;
+        if size > TOTAL_MEMORY {
+            return Err(Fault::Answer(OUT_OF_MEMORY));
+        }
+        let backing = Backing::new(size + 512);
+        let address = (backing.bytes.expose_provenance() as u64).next_multiple_of(512);
+        let kind = Kind::Pinned { context };
+        state.memory.extents.insert(address, Extent { kind, device, size, backing });
+        pointer.set(address)
+    }
+
+    fn cuMemFreeHost(state, address: u64) {
+        let (context, device) = state.current()?;
+        state.check_no_capture_on(device)?;
+        state.free(address, Kind::Pinned { context })
+    }
+}

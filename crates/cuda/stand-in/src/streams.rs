@@ -1,0 +1,192 @@
+//! Streams and events. The legacy stream's implicit waits are not modelled.
+
+use crate::capture::Capture;
+use crate::state::*;
+use crate::work::{Point, Work, finish};
+use std::collections::{HashMap, VecDeque};
+
+const FIRST_HANDLE: usize = 0x100;
+
+#[derive(Default)]
+pub struct Stream {
+    pub id: u64,
+    pub context: usize,
+    pub device: usize,
+    pub blocking: bool,
+    pub stalled: bool,
+    pub queue: VecDeque<Work>,
+    /// The operations that have left the queue.
+    pub done: u64,
+    pub capture: Option<Capture>,
+}
+
+impl Stream {
+    pub fn end(&self) -> Point {
+        Point {
+            stream: self.id,
+            count: self.done + self.queue.len() as u64,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    context: usize,
+    point: Option<Point>,
+    captured: bool,
+}
+
+#[derive(Default)]
+pub struct Streams {
+    /// Destroyed streams stay here while they have work.
+    pub by_id: HashMap<u64, Stream>,
+    /// The id behind each live handle.
+    pub handles: HashMap<usize, u64>,
+    pub events: HashMap<usize, Event>,
+    pub graphs: HashMap<usize, Vec<Work>>,
+}
+
+fn dead() -> Fault {
+    Fault::Violation(INVALID_HANDLE, "the handle is not alive")
+}
+
+impl State {
+    /// The stream behind a handle, of any context. A legacy stream's id is its context's handle.
+    pub fn any_stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
+        let (context, device) = self.current()?;
+        let id = match handle {
+            0 | 1 => context as u64,
+            _ => *self.streams.handles.get(&handle).ok_or_else(dead)?,
+        };
+        Ok(self.streams.by_id.entry(id).or_insert_with(|| Stream {
+            id,
+            context,
+            device,
+            ..Stream::default()
+        }))
+    }
+
+    /// A stream of the current context that may be given work.
+    pub fn stream(&mut self, handle: usize) -> Outcome<&mut Stream> {
+        let context = self.any_stream(handle)?.context;
+        self.owned_by_current(context)?;
+        if handle < 2 {
+            let text = "the legacy stream was used while a blocking stream is captured";
+            let tied = |stream: &Stream| stream.blocking && stream.context == context;
+            self.void_captures(tied, CAPTURE_IMPLICIT, text)?;
+        }
+        self.any_stream(handle)
+    }
+
+    /// A stream whose properties are asked for. The driver refuses some of that in a capture.
+    fn described(&mut self, handle: usize) -> Outcome<&mut Stream> {
+        let id = self.any_stream(handle)?.id;
+        let text = "a stream that is being captured was asked about";
+        self.void_captures(|stream| stream.id == id, CAPTURE_UNSUPPORTED, text)?;
+        self.any_stream(handle)
+    }
+
+    fn event(&self, handle: usize) -> Outcome<Event> {
+        self.current()?;
+        self.streams.events.get(&handle).copied().ok_or_else(dead)
+    }
+
+    /// What an event stands for, if the host may ask about it.
+    fn recorded(&mut self, handle: usize) -> Outcome<Option<Point>> {
+        let event = self.event(handle)?;
+        self.check_capture_mode()?;
+        if let Some(point) = event.point.filter(|_| event.captured) {
+            let text = "the event was recorded in a capture";
+            self.void_captures(|stream| stream.id == point.stream, CAPTURED_EVENT, text)?;
+            return Err(Fault::Violation(CAPTURED_EVENT, text));
+        }
+        Ok(event.point)
+    }
+}
+
+entry_points! {
+    fn cuStreamCreate(state, stream: Out<usize>, flags: u32) {
+        state.current()?;
+        rule(flags < 2, INVALID_VALUE, "no such flags")?;
+        // The lowest free handle, so that a destroyed stream's comes back at once.
+        let mut handle = FIRST_HANDLE;
+        while state.streams.handles.contains_key(&handle) {
+            handle += 1;
+        }
+        let id = state.unique();
+        state.streams.handles.insert(handle, id);
+        state.any_stream(handle)?.blocking = flags == 0;
+        stream.set(handle)
+    }
+
+    fn cuStreamDestroy_v2(state, stream: usize) {
+        rule(stream >= FIRST_HANDLE, INVALID_HANDLE, "a default stream cannot be destroyed")?;
+        let found = state.stream(stream)?;
+        rule(found.capture.is_none(), CAPTURE_UNSUPPORTED, "the stream is being captured")?;
+        let (id, idle) = (found.id, found.queue.is_empty());
+        state.streams.handles.remove(&stream);
+        if idle {
+            state.streams.by_id.remove(&id);
+        }
+        Ok(())
+    }
+
+    fn cuStreamGetCtx(state, stream: usize, context: Out<usize>) {
+        context.set(state.described(stream)?.context)
+    }
+
+    fn cuStreamGetId(state, stream: usize, id: Out<u64>) {
+        id.set(state.described(stream)?.id)
+    }
+
+    fn cuStreamSynchronize(state, stream: usize) {
+        let end = state.stream(stream)?.end();
+        let text = "a stream that is being captured was waited for";
+        state.void_captures(|stream| stream.id == end.stream, CAPTURE_UNSUPPORTED, text)?;
+        state.check_capture_mode()?;
+        finish(state, end)
+    }
+
+    fn cuStreamWaitEvent(state, stream: usize, event: usize, flags: u32) {
+        rule(flags == 0, INVALID_VALUE, "the flags are zero")?;
+        let (event, id) = (state.event(event)?, state.stream(stream)?.id);
+        let text = "a wait crosses the edge of a capture";
+        state.void_captures(|stream| stream.id == id, CAPTURE_ISOLATION, text)?;
+        rule(!event.captured, CAPTURE_ISOLATION, text)?;
+        event.point.map_or(Ok(()), |point| state.queue(stream, Work::Wait(point)).map(drop))
+    }
+
+    fn cuEventCreate(state, event: Out<usize>, flags: u32) {
+        let (context, _) = state.current()?;
+        rule(flags < 8, INVALID_VALUE, "no such flags")?;
+        let handle = state.unique() as usize;
+        state.streams.events.insert(handle, Event { context, point: None, captured: false });
+        event.set(handle)
+    }
+
+    fn cuEventDestroy_v2(state, event: usize) {
+        state.owned_by_current(state.event(event)?.context)?;
+        state.streams.events.remove(&event);
+        Ok(())
+    }
+
+    fn cuEventRecord(state, event: usize, stream: usize) {
+        let context = state.event(event)?.context;
+        state.owned_by_current(context)?;
+        let stream = state.stream(stream)?;
+        let (point, captured) = (Some(stream.end()), stream.capture.is_some());
+        state.streams.events.insert(event, Event { context, point, captured });
+        Ok(())
+    }
+
+    fn cuEventQuery(state, event: usize) {
+        match state.recorded(event)? {
+            Some(point) if !state.advance(point) => Err(Fault::Answer(NOT_READY)),
+            _ => Ok(()),
+        }
+    }
+
+    fn cuEventSynchronize(state, event: usize) {
+        state.recorded(event)?.map_or(Ok(()), |point| finish(state, point))
+    }
+}
