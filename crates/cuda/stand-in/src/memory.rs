@@ -2,6 +2,7 @@
 
 use crate::pages::Pages;
 use crate::state::*;
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,31 +10,28 @@ use std::sync::Arc;
 /// Device addresses start above any of the host's.
 const DEVICE_BASE: u64 = 1 << 58;
 
-/// Host memory whose pages are not resident until they are touched.
+/// Host memory that is taken at its first use, so that replaying a large trace costs little.
 pub struct Backing {
-    bytes: *mut [u8],
+    size: u64,
+    bytes: Mutex<Vec<u8>>,
 }
-
-// SAFETY: it owns the bytes, which the stand-in touches only under its lock.
-unsafe impl Send for Backing {}
-// SAFETY: as above.
-unsafe impl Sync for Backing {}
 
 impl Backing {
     pub fn new(size: u64) -> Arc<Self> {
-        let bytes = Box::into_raw(vec![0u8; size as usize].into_boxed_slice());
-        Arc::new(Self { bytes })
+        let bytes = Mutex::default();
+        Arc::new(Self { size, bytes })
     }
 
     pub fn size(&self) -> u64 {
-        self.bytes.len() as u64
+        self.size
     }
-}
 
-impl Drop for Backing {
-    fn drop(&mut self) {
-        // SAFETY: it is the box that `new` made.
-        drop(unsafe { Box::from_raw(self.bytes) });
+    fn start(&self) -> *mut u8 {
+        let mut bytes = self.bytes.lock();
+        if bytes.is_empty() {
+            *bytes = vec![0; self.size as usize];
+        }
+        bytes.as_mut_ptr()
     }
 }
 
@@ -97,7 +95,7 @@ impl Memory {
             let (start, extent) = self.extent_at(at)?;
             let end = range.end.min(start + extent.size);
             let whole = at == range.start && end == range.end;
-            let bytes = extent.backing.bytes.cast::<u8>();
+            let bytes = extent.backing.start();
             let first = match extent.kind {
                 Kind::Pinned { .. } if whole => host(start),
                 Kind::Device { .. } if whole && extent.device == device => bytes,
@@ -181,7 +179,7 @@ entry_points! {
             return Err(Fault::Answer(OUT_OF_MEMORY));
         }
         let backing = Backing::new(size + 512);
-        let address = (backing.bytes.expose_provenance() as u64).next_multiple_of(512);
+        let address = (backing.start().expose_provenance() as u64).next_multiple_of(512);
         let kind = Kind::Pinned { context };
         state.memory.extents.insert(address, Extent { kind, device, size, backing });
         pointer.set(address)
