@@ -14,11 +14,13 @@
 //! A [`Platform`] has a [`Pool`] for each [`Device`], which hands out [`Buffer`]s by a [`Policy`].
 //! To add a backend, implement [`Executor`]; to add a policy, implement [`Allocator`].
 
+mod address_table;
 mod backend;
 mod builder;
 mod platform;
 mod settings;
 
+pub use address_table::AddressTable;
 pub use backend::Backend;
 pub use builder::PlatformBuilder;
 pub use platform::Platform;
