@@ -3,6 +3,7 @@
 use crate::progress::Progress;
 use anyhow::{Result, bail, ensure};
 use std::io::{self, Write};
+use stowage::cuda::Cuda;
 use stowage::opencl::OpenCl;
 use stowage::testing::Suite;
 use stowage::vulkan::{Validation, Vulkan};
@@ -34,6 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     };
     let report = match args.backend {
+        Backend::Cuda => Suite::new(|| Cuda::new(ordinal)).stall(Cuda::stall).run(),
         Backend::Vulkan => Suite::new(vulkan).stall(Vulkan::stall).run(),
         Backend::OpenCl => Suite::new(|| OpenCl::new(ordinal))
             .stall(OpenCl::stall)

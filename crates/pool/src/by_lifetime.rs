@@ -33,22 +33,27 @@ unsafe impl<A: Allocator> Allocator for ByLifetime<A> {
     }
 
     fn allocate(&self, need: &Need<'_>) -> Result<Block> {
-        let result = self.allocate_in(need.long_lived, need);
-        // The hint gives way only when memory is short even after trimming.
+        let is_full = |result: &Result<Block>| {
+            result
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
+        };
         let other = if need.long_lived {
             &self.brief
         } else {
             &self.lasting
         };
-        match result {
-            Err(error)
-                if error.kind() == ErrorKind::OutOfMemory
-                    && need.exact
-                    && other.idle().largest_range >= need.size =>
-            {
-                self.allocate_in(!need.long_lived, need)
-            }
-            result => result,
+        let result = self.allocate_in(need.long_lived, need);
+        if !is_full(&result) || other.idle().largest_range < need.size {
+            return result;
+        }
+        // The hint gives way only to memory that cannot be given back.
+        other.trim(0, need.patience)?;
+        let result = self.allocate_in(need.long_lived, need);
+        if is_full(&result) {
+            self.allocate_in(!need.long_lived, need)
+        } else {
+            result
         }
     }
 

@@ -59,6 +59,8 @@ impl Backend {
             Self::Vulkan => crate::vulkan::Vulkan::count(),
             #[cfg(feature = "opencl")]
             Self::OpenCl => crate::opencl::OpenCl::count(),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => crate::cuda::Cuda::count(),
             Self::Host | Self::Dry => Ok(1),
             #[allow(unreachable_patterns, reason = "it is reached when a feature is off")]
             _ => Err(self.not_built()),
@@ -72,6 +74,8 @@ impl Backend {
             Self::Vulkan => Device::new(crate::vulkan::Vulkan::new(ordinal)?),
             #[cfg(feature = "opencl")]
             Self::OpenCl => Device::new(crate::opencl::OpenCl::new(ordinal)?),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => Device::new(crate::cuda::Cuda::new(ordinal)?),
             Self::Host => Device::new(Host::new(ordinal)),
             Self::Dry => Device::new(Dry::new(ordinal)),
             #[allow(unreachable_patterns, reason = "it is reached when a feature is off")]

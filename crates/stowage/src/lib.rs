@@ -30,6 +30,8 @@ pub use stowage_core::{
     Paging, Pool, PoolBuilder, Pressure, RawBuffer, Region, Request, Reservation, Result, Size,
     Space, Span, SpanState, Stats, Stream, StreamId, Supply, Transfers, Usage, VirtualMemory,
 };
+#[cfg(feature = "cuda")]
+pub use stowage_cuda as cuda;
 pub use stowage_host::{Dry, Host, HostMemory};
 #[cfg(feature = "opencl")]
 pub use stowage_opencl as opencl;

@@ -61,7 +61,7 @@ impl Device {
                 self.shed(level, limit.bytes.saturating_sub(bytes))?;
             }
         }
-        ledger.take(bytes, 0, || Ok(()))?;
+        ledger.promise(bytes)?.keep(bytes, 0);
         Ok(Charge {
             device: self.clone(),
             ledger: ledger.clone(),

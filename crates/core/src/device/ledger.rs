@@ -68,13 +68,8 @@ impl Ledger {
         std::iter::successors(Some(self), |ledger| ledger.parent.as_deref())
     }
 
-    /// Charges `bytes`, makes the call that takes them, and rolls back if it fails or panics.
-    pub fn take<T>(
-        &self,
-        bytes: u64,
-        driver_calls: u64,
-        call: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+    /// Charges `bytes` before the driver is asked for them.
+    pub fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
         let mut promise = Promise {
             ledger: self,
             bytes,
@@ -84,15 +79,7 @@ impl Ledger {
             ledger.charge(bytes)?;
             promise.levels += 1;
         }
-        let taken = call()?;
-        promise.levels = 0;
-        for ledger in self.chain() {
-            let mut books = ledger.books.lock();
-            books.held += bytes;
-            books.peak_held = books.peak_held.max(books.held);
-            books.driver_calls += driver_calls;
-        }
-        Ok(taken)
+        Ok(promise)
     }
 
     fn charge(&self, bytes: u64) -> Result<()> {
@@ -169,16 +156,34 @@ impl Ledger {
     }
 }
 
-/// A charge on the first `levels` ledgers of a chain, undone on drop.
-struct Promise<'a> {
+/// A charge on the first `levels` ledgers of a chain, undone on drop as far as it is not kept.
+pub(crate) struct Promise<'a> {
     ledger: &'a Ledger,
     bytes: u64,
     levels: usize,
 }
 
+impl Promise<'_> {
+    /// Records that the driver has given some of the bytes.
+    pub fn keep(&mut self, bytes: u64, driver_calls: u64) {
+        self.bytes -= bytes;
+        for ledger in self.ledger.chain() {
+            let mut books = ledger.books.lock();
+            books.held += bytes;
+            books.peak_held = books.peak_held.max(books.held);
+            books.driver_calls += driver_calls;
+        }
+    }
+}
+
 impl Drop for Promise<'_> {
     fn drop(&mut self) {
-        for ledger in self.ledger.chain().take(self.levels) {
+        for ledger in self
+            .ledger
+            .chain()
+            .take(self.levels)
+            .filter(|_| self.bytes != 0)
+        {
             ledger.books.lock().charged -= self.bytes;
         }
     }

@@ -124,7 +124,7 @@ impl Region {
 }
 
 /// Reserved addresses, of which only the mapped pieces are held and charged. Offsets and sizes
-/// are multiples of the device's page size. A failed call changes nothing.
+/// are multiples of the device's page size. A piece that a call fails on is unchanged.
 #[derive(Debug)]
 pub struct AddressSpace(Region);
 
@@ -139,19 +139,27 @@ impl AddressSpace {
         &self.0
     }
 
-    /// Backs a range with one new piece.
+    /// Backs each offset and size with one new piece, and calls `mapped` with its index. The limit
+    /// is charged for all at once, so that racing requests cannot each get half. If the driver
+    /// fails, the earlier pieces stay.
     ///
     /// # Safety
-    /// The range lies in the space and is unmapped.
-    pub unsafe fn map(&self, offset: u64, size: u64) -> Result<()> {
+    /// The ranges lie in the space, apart, and are unmapped.
+    pub unsafe fn map(&self, pieces: &[(u64, u64)], mut mapped: impl FnMut(usize)) -> Result<()> {
         let holding = &self.0.0.holding;
         holding.supply.device.0.check_alive()?;
-        // SAFETY: the caller's promise.
-        holding.supply.ledger.take(size, 1, || unsafe {
-            self.call(PageCall::Map, offset, size)
-        })?;
-        holding.charged.fetch_add(size, Relaxed);
-        tracing::debug!(device = %holding.supply.device.info(), offset, size, "mapped pages");
+        let mut promise = holding
+            .supply
+            .ledger
+            .promise(pieces.iter().map(|&(_, size)| size).sum())?;
+        for (index, &(offset, size)) in pieces.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { self.call(PageCall::Map, offset, size) }?;
+            promise.keep(size, 1);
+            holding.charged.fetch_add(size, Relaxed);
+            mapped(index);
+            tracing::debug!(device = %holding.supply.device.info(), offset, size, "mapped pages");
+        }
         Ok(())
     }
 

@@ -42,8 +42,9 @@ impl Supply {
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         let size = self.round_size(size);
-        let allocate = || core.watch(core.driver.allocate(size, self.space));
-        let memory = self.ledger.take(size, 1, allocate)?;
+        let mut promise = self.ledger.promise(size)?;
+        let memory = core.watch(core.driver.allocate(size, self.space))?;
+        promise.keep(size, 1);
         tracing::debug!(device = %core.info, size, "took a region");
         Ok(Region::new(self.clone(), memory, size, size))
     }

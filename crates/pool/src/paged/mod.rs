@@ -152,12 +152,10 @@ fn back(space: &AddressSpace, supply: &Supply, window: &mut Window) -> Result<()
         (donor.mapped, gap.mapped) = (false, true);
         next += 1;
     }
-    for gap in &mut window.gaps[next..] {
-        // SAFETY: the gap is unmapped, and the window has it to itself.
-        unsafe { space.map(gap.offset, gap.size) }?;
-        gap.mapped = true;
-    }
-    Ok(())
+    let rest = &mut window.gaps[next..];
+    let ranges: Vec<_> = rest.iter().map(|gap| (gap.offset, gap.size)).collect();
+    // SAFETY: the gaps are unmapped, and the window has them to itself.
+    unsafe { space.map(&ranges, |index| rest[index].mapped = true) }
 }
 
 fn unmap(space: &AddressSpace, piece: &mut Piece) -> Result<()> {

@@ -1,0 +1,194 @@
+//! Every interleaving of the limit, the retry wake-up and teardown. Run by `cargo xtask loom`.
+#![cfg(loom)]
+
+use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::Arc;
+use std::time::Duration;
+use stowage_core::warm::{self, Cache, Lock, Tallied, WarmPath};
+use stowage_core::{
+    Allocator, Block, Device, DeviceInfo, Executor, Need, Pool, Region, Request, Result, Space,
+    StreamId, Supply,
+};
+
+const SIZE: u64 = 256;
+
+/// Counts what is held, and checks it against a limit inside the driver call.
+#[derive(Clone)]
+struct Driver {
+    held: Arc<AtomicU64>,
+    limit: u64,
+}
+
+// SAFETY: nothing can reach the memory, and there is no work.
+unsafe impl Executor for Driver {
+    type Memory = u64;
+    type Stream = ();
+    type Fence = ();
+
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("loom", 0, "loom", 1 << 20);
+        info.synchronous = true;
+        info
+    }
+
+    fn allocate(&self, size: u64, _: Space) -> Result<u64> {
+        assert!(self.held.fetch_add(size, SeqCst) + size <= self.limit);
+        Ok(size)
+    }
+
+    unsafe fn free(&self, size: u64) -> Result<()> {
+        assert!(self.held.fetch_sub(size, SeqCst) >= size);
+        Ok(())
+    }
+
+    fn create_stream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn record_fence(&self, _: &()) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait_fence(&self, _: &(), _: Duration) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// Equal regions, and whether each is in use.
+#[derive(Default)]
+struct Slots(Vec<(Region, bool)>);
+
+// SAFETY: a region serves one block at a time, and is kept to the end.
+unsafe impl Cache for Slots {
+    fn take(&mut self, size: u64, _: StreamId) -> Option<Block> {
+        let token = self.0.iter().position(|slot| !slot.1)?;
+        self.0[token].1 = true;
+        Some(Block::new(&self.0[token].0, 0, size, token as u32))
+    }
+
+    unsafe fn put(&mut self, token: u32, _: StreamId) -> bool {
+        assert!(std::mem::take(&mut self.0[token as usize].1));
+        true
+    }
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        assert!(
+            self.0.iter().all(|slot| !slot.1),
+            "torn down under a live buffer"
+        );
+    }
+}
+
+struct Caching(Supply, Arc<Lock<Tallied<Slots>>>);
+
+// SAFETY: see `Slots`.
+unsafe impl Allocator for Caching {
+    fn name(&self) -> &str {
+        "slots"
+    }
+
+    fn allocate(&self, need: &Need<'_>) -> Result<Block> {
+        if let Some(block) = self.1.lock().cache.take(need.size, need.stream) {
+            return Ok(block);
+        }
+        let region = self.0.acquire(SIZE)?;
+        let slots = &mut self.1.lock().cache.0;
+        let block = Block::new(&region, 0, need.size, slots.len() as u32);
+        slots.push((region, true));
+        Ok(block)
+    }
+
+    unsafe fn deallocate(&self, block: Block) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.1.lock().cache.put(block.token(), block.stream()) };
+        Ok(())
+    }
+
+    fn warm_path(&self) -> Option<WarmPath> {
+        Some(WarmPath::new(&self.1))
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> loom::thread::JoinHandle<T> {
+    loom::thread::Builder::new()
+        .stack_size(1 << 17)
+        .spawn(work)
+        .unwrap()
+}
+
+/// Explores `test` on a pool under `limit`, and checks that everything goes back.
+fn explore(limit: u64, test: fn(Pool)) {
+    let mut model = loom::model::Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(3), 100_000);
+    model.check(move || {
+        let run = move || {
+            let driver = Driver {
+                held: Arc::default(),
+                limit,
+            };
+            let device = Device::new(driver.clone()).unwrap();
+            device.set_limit(Space::Device, Some(limit)).unwrap();
+            device.set_retry_timeout(Duration::MAX);
+            test(
+                Pool::builder(&device)
+                    .build(|supply| Ok(Caching(supply, warm::share(Slots::default()))))
+                    .unwrap(),
+            );
+            assert_eq!(
+                (
+                    driver.held.load(SeqCst),
+                    device.usage(Space::Device).held_bytes
+                ),
+                (0, 0)
+            );
+        };
+        spawn(run).join().unwrap();
+    });
+}
+
+#[test]
+fn of_two_racing_requests_exactly_one_fits() {
+    explore(SIZE, |pool| {
+        let ask = |pool: &Pool| pool.allocate(Request::new(SIZE).retry(false));
+        let clone = pool.clone();
+        let other = spawn(move || ask(&clone));
+        let results = [ask(&pool), other.join().unwrap()];
+        assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
+    });
+}
+
+#[test]
+fn lowering_the_limit_and_a_request_cannot_both_win() {
+    explore(2 * SIZE, |pool| {
+        let (_first, device) = (pool.allocate(SIZE).unwrap(), pool.device().clone());
+        let lowered = spawn(move || device.set_limit(Space::Device, Some(SIZE)));
+        let second = pool.allocate(Request::new(SIZE).retry(false));
+        assert_ne!(lowered.join().unwrap().is_ok(), second.is_ok());
+    });
+}
+
+#[test]
+fn a_waiting_request_is_woken_by_a_free_on_the_warm_path() {
+    explore(SIZE, |pool| {
+        let full = pool.allocate(SIZE).unwrap();
+        let other = spawn(move || drop(full));
+        pool.allocate(SIZE).unwrap();
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn the_last_of_handle_and_buffers_tears_the_pool_down_once() {
+    explore(2 * SIZE, |pool| {
+        let buffers = [(); 2].map(|()| pool.allocate(SIZE).unwrap());
+        let threads = buffers.map(|buffer| spawn(move || drop(buffer)));
+        drop(pool);
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+    });
+}

@@ -1,0 +1,18 @@
+//! What the pools promise, on the mock device and the host.
+
+mod budgets;
+mod buffers;
+mod capture;
+mod debug;
+mod explanations;
+mod extending;
+mod faults;
+mod giving_back;
+mod known_faults;
+mod logs;
+mod platform;
+mod recording;
+mod retry;
+mod rig;
+mod settings;
+mod streams;

@@ -1,0 +1,52 @@
+//! Random streams, stalls, frees, trims and driver refusals on the mock.
+//!
+//! Every buffer is written on its stream as soon as it is handed out. The mock keeps the unfinished
+//! work of each stream, and objects when a byte of it reaches another stream or the driver.
+//! `STOWAGE_SOAK_OPERATIONS` sets the length of the run.
+
+mod hasty;
+mod world;
+
+use world::World;
+
+const EPISODE: u64 = 2500;
+
+#[test]
+fn no_byte_is_handed_out_or_returned_while_a_stream_may_touch_it() {
+    let operations =
+        std::env::var("STOWAGE_SOAK_OPERATIONS").map_or(300_000, |count| count.parse().unwrap());
+    let mut served = 0;
+    for seed in 0..u64::div_ceil(operations, EPISODE) {
+        served += World::new(seed, |mock| mock.device())
+            .run(EPISODE)
+            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+    }
+    println!("{operations} operations, {served} buffers served");
+    assert!(
+        served > operations / 5,
+        "too few requests succeeded for the run to mean much"
+    );
+}
+
+#[test]
+fn the_simulation_fails_without_fence_waits() {
+    let caught = |seed| {
+        World::new(seed, |mock| {
+            stowage::Device::new(hasty::Hasty(mock.clone()))
+        })
+        .run(EPISODE)
+    };
+    // An episode with one stream that never gives memory back needs no fence.
+    let faults: Vec<_> = (0..20).filter_map(|seed| caught(seed).err()).collect();
+    assert!(
+        faults.len() >= 15,
+        "only {} of 20 episodes saw it",
+        faults.len()
+    );
+    assert!(
+        faults
+            .iter()
+            .all(|fault| fault.contains("races") || fault.contains("may touch")),
+        "{faults:?}"
+    );
+}
