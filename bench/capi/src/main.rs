@@ -1,0 +1,109 @@
+//! Times a warm event through the shared C library and through the Rust API, on the host's default
+//! pool. The argument is the folder of the recorded traces.
+
+use anyhow::{Result, ensure};
+use libloading::Library;
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::{self, NonNull};
+use std::time::Instant;
+use stowage::{Backend, Platform};
+use stowage_trace::{Event, Trace};
+
+const WARM_UP: usize = 10;
+const ROUNDS: usize = 41;
+const TARGET: f64 = 2.0;
+
+type Pointer = *mut c_void;
+type Open = unsafe extern "C" fn(*const c_char, c_int, *const c_char, *mut Pointer) -> c_int;
+type Allocate = unsafe extern "C" fn(Pointer, usize, Pointer, *mut Pointer) -> c_int;
+type Free = unsafe extern "C" fn(Pointer, Pointer) -> c_int;
+type Close = unsafe extern "C" fn(Pointer) -> c_int;
+
+fn main() -> Result<()> {
+    let folder = std::env::args().nth(1).unwrap_or("traces".into());
+    let built = std::env::current_exe()?.with_file_name("deps");
+    // SAFETY: it is our own library.
+    let library =
+        unsafe { Library::new(built.join(libloading::library_filename("stowage_capi"))) }?;
+    println!(
+        "\n## Warm nanoseconds per event\n\n| Trace | Rust | C | C / Rust |\n|---|---|---|---|"
+    );
+    let mut worst = 0.0_f64;
+    for (name, trace) in stowage_bench::recorded_traces(folder)? {
+        let [rust, c] = race(&library, &trace)?;
+        println!("| {name} | {rust:.1} | {c:.1} | {:.2} |", c / rust);
+        worst = worst.max(c / rust);
+    }
+    let verdict = if worst <= TARGET { "met" } else { "MISSED" };
+    println!("\n- {verdict}: C over Rust, worst trace: {worst:.2} (at most {TARGET})");
+    Ok(())
+}
+
+/// The two take turns, so that a noisy moment falls on both. Each turn's second pass counts.
+fn race(library: &Library, trace: &Trace) -> Result<[f64; 2]> {
+    let platform = Platform::builder().backend(Backend::Host).build()?;
+    let pool = platform.pool(0)?;
+    let mut device = ptr::null_mut();
+    // SAFETY: the types are those of stowage.h, and the pointers are to a literal and a local.
+    let (allocate, free, close) = unsafe {
+        let open = library.get::<Open>("stowage_open")?;
+        let status = open(c"host".as_ptr(), 0, ptr::null(), &mut device);
+        ensure!(status == 0, "stowage_open gave status {status}");
+        (
+            *library.get::<Allocate>("stowage_allocate")?,
+            *library.get::<Free>("stowage_free")?,
+            *library.get::<Close>("stowage_close")?,
+        )
+    };
+    let rust = || {
+        pass(
+            trace,
+            |size| Some(pool.allocate(size).expect("it fits")),
+            drop,
+        )
+    };
+    let c_allocate = |size| {
+        let mut address = ptr::null_mut();
+        // SAFETY: the device is open, and the pointer is to a local.
+        assert!(unsafe { allocate(device, size as usize, ptr::null_mut(), &mut address) } == 0);
+        NonNull::new(address)
+    };
+    // SAFETY: the device is open.
+    let c_free = |address: NonNull<_>| assert!(unsafe { free(device, address.as_ptr()) } == 0);
+    let c = || pass(trace, c_allocate, c_free);
+    let turn = |pass: &dyn Fn() -> f64| [pass(), pass()][1];
+    let rounds: Vec<_> = (0..WARM_UP + ROUNDS)
+        .map(|_| [turn(&rust), turn(&c)])
+        .collect();
+    // SAFETY: it is not used again.
+    ensure!(unsafe { close(device) } == 0, "buffers were left");
+    Ok([0, 1].map(|side| {
+        let mut times: Vec<_> = rounds[WARM_UP..].iter().map(|round| round[side]).collect();
+        times.sort_by(f64::total_cmp);
+        times[ROUNDS / 2]
+    }))
+}
+
+/// Replays the trace, and returns the nanoseconds per event.
+#[inline(never)]
+fn pass<T>(trace: &Trace, allocate: impl Fn(u64) -> Option<T>, free: impl Fn(T)) -> f64 {
+    let mut slots: Vec<Option<T>> = (0..trace.slot_count()).map(|_| None).collect();
+    let start = Instant::now();
+    for event in trace.events() {
+        match *event {
+            // The slot is empty, so there is nothing to drop.
+            Event::Alloc { slot, size, .. } => {
+                std::mem::forget(std::mem::replace(&mut slots[slot as usize], allocate(size)))
+            }
+            Event::Free { slot, .. } => {
+                if let Some(handle) = slots[slot as usize].take() {
+                    free(handle);
+                }
+            }
+            _ => {}
+        }
+    }
+    let nanoseconds = start.elapsed().as_nanos() as f64;
+    slots.into_iter().flatten().for_each(free);
+    nanoseconds / trace.event_count() as f64
+}

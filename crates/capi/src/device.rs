@@ -1,0 +1,162 @@
+//! Opening and closing devices.
+
+use crate::status::{Outcome, StowageStatus, call, fail, given, invalid, text};
+use crate::streams::Streams;
+use parking_lot::Mutex;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::ffi::{c_char, c_int};
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU64;
+use stowage::{AddressTable, Backend, Platform, Pool};
+
+/// An open device, with its own limit and pool.
+#[derive(Debug)]
+pub struct StowageDevice {
+    pub(crate) table: AddressTable,
+    pub(crate) pool: Pool,
+    pub(crate) streams: Streams,
+    pub(crate) refused_frees: AtomicU64,
+}
+
+/// By backend and ordinal, each with the settings that it was opened with.
+type Shared = BTreeMap<(&'static str, c_int), (String, &'static StowageDevice)>;
+
+static SHARED: Mutex<Shared> = Mutex::new(BTreeMap::new());
+
+fn open(backend: Backend, ordinal: c_int, settings: &str) -> Outcome<Box<StowageDevice>> {
+    let count = backend.count()?;
+    let Some(ordinal) = u32::try_from(ordinal).ok().filter(|&known| known < count) else {
+        let valid: Vec<_> = (0..count).map(|valid| valid.to_string()).collect();
+        return Err(invalid(format_args!(
+            "{backend} has no device {ordinal}; the valid ordinals are {}",
+            valid.join(", ")
+        )));
+    };
+    let platform = Platform::builder()
+        .backend_device(backend, ordinal)
+        .settings(settings)
+        .build()?;
+    let pool = platform.pool(ordinal)?.clone();
+    Ok(Box::new(StowageDevice {
+        table: AddressTable::new(),
+        streams: Streams::new(pool.device()),
+        pool,
+        refused_frees: AtomicU64::new(0),
+    }))
+}
+
+/// # Safety
+/// The pointer is null or to a C string.
+unsafe fn named_backend(name: *const c_char) -> Outcome<Backend> {
+    // SAFETY: the caller's promise.
+    let name = given(unsafe { text(name, "backend") }?, "backend")?;
+    match name.parse() {
+        Ok(backend @ (Backend::Host | Backend::Cuda)) => Ok(backend),
+        Ok(other) => Err(fail(
+            StowageStatus::Unsupported,
+            format_args!("{other} memory has no plain addresses; the backends are cuda, host"),
+        )),
+        Err(_) => Err(invalid(format_args!(
+            "there is no backend {name:?}; the backends are cuda, host"
+        ))),
+    }
+}
+
+/// Counts the devices of a backend: "cuda" or "host".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_device_count(
+    backend: *const c_char,
+    count: Option<&mut MaybeUninit<c_int>>,
+) -> StowageStatus {
+    call(|| {
+        let count = given(count, "count")?.write(0);
+        // SAFETY: the caller's promise.
+        *count = unsafe { named_backend(backend) }?.count()? as c_int;
+        Ok(())
+    })
+}
+
+/// Opens a device of "cuda" or "host". `settings` is NULL or a string such as
+/// "limit=6GiB,pool=bfc", and wins over the variable STOWAGE_CONF. On failure `*device` is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_open(
+    backend: *const c_char,
+    ordinal: c_int,
+    settings: *const c_char,
+    device: Option<&mut MaybeUninit<*mut StowageDevice>>,
+) -> StowageStatus {
+    call(|| {
+        let device = given(device, "device")?.write(std::ptr::null_mut());
+        // SAFETY: the caller's promise.
+        let (backend, settings) = unsafe { (named_backend(backend)?, text(settings, "settings")?) };
+        *device = Box::into_raw(open(backend, ordinal, settings.unwrap_or_default())?);
+        Ok(())
+    })
+}
+
+/// Gives the process's one shared device of this backend and ordinal, so that several engines can
+/// work within one limit. The first call opens it, and it is never closed. Later calls must give
+/// the same settings, or none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_open_shared(
+    backend: *const c_char,
+    ordinal: c_int,
+    settings: *const c_char,
+    device: Option<&mut MaybeUninit<*mut StowageDevice>>,
+) -> StowageStatus {
+    call(|| {
+        let device = given(device, "device")?.write(std::ptr::null_mut());
+        // SAFETY: the caller's promise.
+        let (backend, settings) = unsafe { (named_backend(backend)?, text(settings, "settings")?) };
+        let settings = settings.unwrap_or_default();
+        let mut shared = SHARED.lock();
+        let (first, found) = match shared.entry((backend.name(), ordinal)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(vacant) => vacant.insert((
+                settings.into(),
+                Box::leak(open(backend, ordinal, settings)?),
+            )),
+        };
+        if !settings.is_empty() && settings != first {
+            return Err(invalid(format_args!(
+                "{backend} device {ordinal} is already shared, with the settings {first:?}"
+            )));
+        }
+        *device = std::ptr::from_ref(*found).cast_mut();
+        Ok(())
+    })
+}
+
+/// The name of the device's backend, or NULL if `device` is.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_backend(device: Option<&StowageDevice>) -> *const c_char {
+    match device.map(|device| device.streams.exist()) {
+        Some(true) => c"cuda".as_ptr(),
+        Some(false) => c"host".as_ptr(),
+        None => std::ptr::null(),
+    }
+}
+
+/// Waits for the device's streams and gives all its memory back. No other thread may be using it.
+/// While a buffer is live this fails and the device stays open, so a late free is safe. NULL is
+/// ignored. A process may exit without closing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_close(device: *mut StowageDevice) -> StowageStatus {
+    call(|| {
+        if (SHARED.lock().values()).any(|&(_, shared)| std::ptr::eq(shared, device)) {
+            return Err(invalid("a shared device is never closed"));
+        }
+        // SAFETY: the caller's promise.
+        match unsafe { device.as_ref() }.map(|device| device.table.len()) {
+            None => {}
+            // SAFETY: it is the box from `stowage_open`, and is not used again.
+            Some(0) => drop(unsafe { Box::from_raw(device) }),
+            Some(live) => {
+                return Err(invalid(format_args!(
+                    "the device stays open: {live} of its buffers have not been freed"
+                )));
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,120 @@
+//! The caller's raw streams, each adopted when it is first seen.
+
+use crate::status::{Outcome, StowageStatus, fail, invalid};
+use parking_lot::RwLock;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::c_void;
+use stowage::cuda::Cuda;
+use stowage::{Device, Executor, Stream};
+
+/// `CU_STREAM_LEGACY`, the other name of the null stream.
+const LEGACY: usize = 1;
+
+#[derive(Debug)]
+pub(crate) struct Streams {
+    device: Device,
+    /// `None` on the host, which has no streams.
+    cuda: Option<Cuda>,
+    by_handle: RwLock<BTreeMap<usize, Adopted>>,
+}
+
+#[derive(Debug, Clone)]
+struct Adopted {
+    stream: Stream,
+    /// The driver's number for it, which unlike its handle is never reused.
+    id: Option<u64>,
+}
+
+fn key(raw: *mut c_void) -> usize {
+    if raw.addr() == LEGACY { 0 } else { raw.addr() }
+}
+
+impl Streams {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            device: device.clone(),
+            cuda: device.executor::<Cuda>().cloned(),
+            by_handle: RwLock::default(),
+        }
+    }
+
+    #[inline]
+    pub fn exist(&self) -> bool {
+        self.cuda.is_some()
+    }
+
+    /// The stream behind a handle, or `None` on the host.
+    ///
+    /// # Safety
+    /// The stream is alive, and stays so until it is retired.
+    pub unsafe fn get(&self, raw: *mut c_void) -> Outcome<Option<Stream>> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.adopted(raw) }?.map(|(stream, _)| stream))
+    }
+
+    /// As [`get`](Self::get), but not during a graph capture: the graph would go on using the
+    /// memory after it was freed.
+    ///
+    /// # Safety
+    /// As for `get`.
+    pub unsafe fn for_allocation(&self, raw: *mut c_void) -> Outcome<Option<Stream>> {
+        // SAFETY: the caller's promise.
+        let Some((stream, maybe_captured)) = (unsafe { self.adopted(raw) })? else {
+            return Ok(None);
+        };
+        if maybe_captured
+            && let (Some(cuda), Some(native)) = (&self.cuda, stream.native::<Cuda>())
+            && cuda.is_capturing(&native)?
+        {
+            let message = "the stream is being captured into a graph; allocate before the capture";
+            return Err(fail(StowageStatus::Unsupported, message));
+        }
+        Ok(Some(stream))
+    }
+
+    /// Also says whether the stream may be under capture: the driver then gives no number for it.
+    unsafe fn adopted(&self, raw: *mut c_void) -> Outcome<Option<(Stream, bool)>> {
+        let Some(cuda) = &self.cuda else {
+            return match raw.is_null() {
+                true => Ok(None),
+                false => Err(invalid("the host has no streams; pass NULL")),
+            };
+        };
+        // The legacy stream is never destroyed or captured.
+        let created = key(raw) != 0;
+        // SAFETY: the caller's promise.
+        let id = created.then(|| unsafe { cuda.stream_id(raw) });
+        let id = id.transpose()?.flatten();
+        let known = self.by_handle.read().get(&key(raw)).cloned();
+        let known = match known {
+            Some(known) if known.id.is_some() || id.is_none() => known,
+            _ => match self.by_handle.write().entry(key(raw)) {
+                Entry::Occupied(mut known) => {
+                    known.get_mut().id = known.get().id.or(id);
+                    known.get().clone()
+                }
+                Entry::Vacant(vacant) => {
+                    // SAFETY: the caller's promise.
+                    let stream = unsafe { Cuda::adopt_stream(&self.device, raw) }?;
+                    vacant.insert(Adopted { stream, id }).clone()
+                }
+            },
+        };
+        if id.is_some() && id != known.id {
+            return Err(invalid(format_args!(
+                "an earlier stream at {raw:?} was destroyed without stowage_retire_stream, and its \
+                 work may still run; synchronize the device, then retire this handle"
+            )));
+        }
+        Ok(Some((known.stream, created && id.is_none())))
+    }
+
+    pub fn retire(&self, raw: *mut c_void) -> Outcome {
+        if let Entry::Occupied(known) = self.by_handle.write().entry(key(raw)) {
+            known.get().stream.retire()?;
+            known.remove();
+        }
+        Ok(())
+    }
+}

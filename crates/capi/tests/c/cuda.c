@@ -1,0 +1,118 @@
+/* Runs on the stand-in driver. */
+#include "check.h"
+#include <stand_in.h>
+
+int cuDevicePrimaryCtxRetain(void **context, int device);
+int cuDeviceGet(int *device, int ordinal);
+int cuCtxSetCurrent(void *context);
+int cuStreamCreate(void **stream, unsigned flags);
+int cuStreamDestroy_v2(void *stream);
+int cuStreamBeginCapture_v2(void *stream, int mode);
+int cuStreamEndCapture(void *stream, void **graph);
+int cuMemsetD8Async(void *address, unsigned char value, size_t size, void *stream);
+
+static void *create_stream(void) {
+    void *stream;
+    CHECK(!cuStreamCreate(&stream, 1));
+    return stream;
+}
+
+/* Only one buffer of 6 MiB fits. */
+static void open_cuda(void) {
+    void *context;
+    int first;
+    OK(stowage_open("cuda", 0, "limit=8MiB,retry_timeout=20ms", &device));
+    CHECK(!cuDeviceGet(&first, 0));
+    CHECK(!cuDevicePrimaryCtxRetain(&context, first) && !cuCtxSetCurrent(context));
+}
+
+static void *busy_buffer(void *owner, void *user) {
+    void *address = allocate(6 * MIB, owner);
+    stand_in_stall(user, 1);
+    CHECK(!cuMemsetD8Async(address, 1, 6 * MIB, user));
+    return address;
+}
+
+static void close_cleanly(void) {
+    OK(stowage_close(device));
+    CHECK(!stand_in_violations() && !stand_in_used_bytes(0));
+}
+
+static void unknown_ordinals_list_the_valid_ones(void) {
+    int count;
+    OK(stowage_device_count("cuda", &count));
+    FAILS(stowage_open("cuda", count, NULL, &device), INVALID_INPUT, "ordinals are 0, 1");
+}
+
+static void a_declared_stream_holds_memory_back(void) {
+    open_cuda();
+    void *other = create_stream(), *address = busy_buffer(NULL, other);
+    OK(stowage_use_on(device, address, other));
+    OK(stowage_free(device, address));
+    CHECK(stowage_allocate(device, 6 * MIB, NULL, &address) == STOWAGE_STATUS_OUT_OF_MEMORY);
+    stand_in_stall(other, 0);
+    OK(stowage_free(device, allocate(6 * MIB, NULL)));
+    close_cleanly();
+}
+
+static void a_stream_reuses_its_own_memory_at_once(void) {
+    open_cuda();
+    void *stream = create_stream(), *address = busy_buffer(stream, stream);
+    OK(stowage_free(device, address));
+    CHECK(allocate(6 * MIB, stream) == address);
+    OK(stowage_free(device, address));
+    OK(stowage_retire_stream(device, stream));
+    /* The same handle is now another stream to the pool. */
+    CHECK(stowage_allocate(device, 6 * MIB, stream, &address) == STOWAGE_STATUS_OUT_OF_MEMORY);
+    stand_in_stall(stream, 0);
+    OK(stowage_retire_stream(device, stream));
+    CHECK(!cuStreamDestroy_v2(stream));
+    OK(stowage_free(device, allocate(6 * MIB, NULL)));
+    close_cleanly();
+}
+
+static void a_reused_handle_inherits_nothing(void) {
+    open_cuda();
+    void *stream = create_stream(), *address;
+    OK(stowage_free(device, allocate(MIB, stream)));
+    CHECK(!cuStreamDestroy_v2(stream) && create_stream() == stream);
+    FAILS(stowage_allocate(device, MIB, stream, &address), INVALID_INPUT, "stowage_retire_stream");
+    OK(stowage_retire_stream(device, stream));
+    OK(stowage_free(device, allocate(MIB, stream)));
+    close_cleanly();
+}
+
+static void a_captured_stream_is_refused(void) {
+    open_cuda();
+    void *stream = create_stream(), *address, *graph;
+    OK(stowage_free(device, allocate(MIB, stream)));
+    CHECK(!cuStreamBeginCapture_v2(stream, 0));
+    FAILS(stowage_allocate(device, MIB, stream, &address), UNSUPPORTED, "captured");
+    CHECK(!cuStreamEndCapture(stream, &graph));
+    OK(stowage_free(device, allocate(MIB, stream)));
+    close_cleanly();
+}
+
+static void frees_after_the_driver_has_shut_down_are_safe(void) {
+    enum { DEINITIALIZED = 4 };
+    open_cuda();
+    void *plain = allocate(MIB, NULL), *shared = allocate(MIB, NULL);
+    OK(stowage_use_on(device, shared, create_stream()));
+    stand_in_lose(0, DEINITIALIZED);
+    StowageStatus status = stowage_free(device, shared);
+    CHECK(status == STOWAGE_STATUS_OK || status == STOWAGE_STATUS_DEVICE_LOST);
+    status = stowage_free(device, plain);
+    CHECK(status == STOWAGE_STATUS_OK || status == STOWAGE_STATUS_DEVICE_LOST);
+    CHECK(!stats().live_buffers);
+    OK(stowage_close(device));
+}
+
+int main(int argc, char **argv) {
+    CASE(unknown_ordinals_list_the_valid_ones)
+    CASE(a_declared_stream_holds_memory_back)
+    CASE(a_stream_reuses_its_own_memory_at_once)
+    CASE(a_reused_handle_inherits_nothing)
+    CASE(a_captured_stream_is_refused)
+    CASE(frees_after_the_driver_has_shut_down_are_safe)
+    return 2;
+}
