@@ -1,0 +1,78 @@
+// The functions of PyTorch's CUDAPluggableAllocator. A cudaStream_t is passed as the pointer that
+// it is, so this builds with no CUDA toolkit.
+#include <atomic>
+#include <mutex>
+#include <string>
+
+#include "../report.h"
+#include "raise.h"
+
+namespace {
+
+// PyTorch's device index is a signed byte.
+constexpr int kMostDevices = 128;
+std::atomic<StowageDevice *> devices[kMostDevices];
+
+std::mutex settings_lock;
+// Never deleted: PyTorch may allocate after static destructors.
+std::string &settings = *new std::string;
+
+bool in_range(int ordinal) { return ordinal >= 0 && ordinal < kMostDevices; }
+
+StowageDevice *opened(int ordinal) { return in_range(ordinal) ? devices[ordinal].load() : nullptr; }
+
+// Each is opened on first use, because a context costs memory on its GPU.
+StowageDevice *open(int ordinal) {
+    StowageDevice *device = opened(ordinal);
+    if (!device) {
+        std::lock_guard guard(settings_lock);
+        stowage::raise_unless_ok(stowage_open_shared("cuda", ordinal, settings.c_str(), &device));
+        TORCH_CHECK(in_range(ordinal), "Stowage: PyTorch has no device ", ordinal);
+        devices[ordinal] = device;
+    }
+    return device;
+}
+
+}  // namespace
+
+extern "C" {
+
+// Sets the settings string of the devices that are not yet open.
+void stowage_torch_configure(const char *text) {
+    std::lock_guard guard(settings_lock);
+    settings = text ? text : "";
+}
+
+void *stowage_torch_allocate(size_t size, int ordinal, void *stream) {
+    void *address;
+    stowage::raise_unless_ok(stowage_allocate(open(ordinal), size, stream, &address));
+    return address;
+}
+
+// For a MemPool, which answers null by releasing its own cache and asking again.
+void *stowage_torch_allocate_segment(size_t size, int ordinal, void *stream) {
+    void *address;
+    StowageStatus status = stowage_allocate(open(ordinal), size, stream, &address);
+    if (!stowage::is_exhausted(status)) stowage::raise_unless_ok(status);
+    return address;
+}
+
+void stowage_torch_free(void *address, size_t, int ordinal, void *) {
+    stowage_report(stowage_free(opened(ordinal), address));
+}
+
+// PyTorch names no device here, and also passes memory that it did not get from us.
+void stowage_torch_record_stream(void *address, void *stream) {
+    for (int ordinal = 0; address && ordinal < kMostDevices; ordinal++) {
+        StowageDevice *device = opened(ordinal);
+        if (!device) continue;
+        StowageStatus status = stowage_use_on(device, address, stream);
+        if (status != STOWAGE_STATUS_UNKNOWN_ADDRESS) return stowage::raise_unless_ok(status);
+    }
+}
+
+void stowage_torch_empty_cache() {
+    for (StowageDevice *device : devices)
+        if (device) stowage::raise_unless_ok(stowage_trim(device, 0));
+}
+}
