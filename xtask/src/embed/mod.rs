@@ -1,0 +1,99 @@
+//! Real engines on Stowage. Wrong behaviour fails; times are only reported.
+
+mod install;
+
+use anyhow::Result;
+use install::Engines;
+use std::path::Path;
+use xshell::{Shell, cmd};
+
+pub fn run(sh: &Shell) -> Result<()> {
+    let engines = install::engines(sh)?;
+    let _settings = sh.push_env("STOWAGE_CONF", "");
+    let out = crate::target(sh).join("embed");
+    sh.remove_path(&out)?;
+    cmd!(sh, "crates/capi/install.sh {out}").run()?;
+    onnxruntime(sh, &engines, &out)?;
+    ort_crate(sh, &engines)?;
+    python(sh, &engines, &out)?;
+    crate::bench::run(sh, &["capi".into()])
+}
+
+fn onnxruntime(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
+    let Engines {
+        ort_library,
+        ort_headers,
+        minilm,
+        ..
+    } = engines;
+    // The wheel lacks the name that the loader looks for.
+    cmd!(sh, "ln -s {ort_library} {out}/lib/libonnxruntime.so.1").run()?;
+    let flags = cmd!(sh, "pkg-config --cflags --libs stowage")
+        .env("PKG_CONFIG_PATH", out.join("lib/pkgconfig"))
+        .read()?;
+    let flags = flags.split_whitespace();
+    let sources = ["check", "stowage_ort"].map(|name| format!("adaptors/onnxruntime/{name}.cpp"));
+    cmd!(
+        sh,
+        "c++ -std=c++17 -O1 -Wall -Wextra -Werror -isystem {ort_headers} {sources...} {flags...}
+         {ort_library} -Wl,-rpath,{out}/lib -o {out}/check-onnxruntime"
+    )
+    .run()?;
+    Ok(cmd!(sh, "{out}/check-onnxruntime {minilm}").run()?)
+}
+
+fn ort_crate(sh: &Shell, engines: &Engines) -> Result<()> {
+    let _target = sh.push_env("CARGO_TARGET_DIR", crate::target(sh).join("ort"));
+    let _folder = sh.push_dir("adaptors/onnxruntime/rust");
+    cmd!(sh, "cargo fmt --check").run()?;
+    cmd!(sh, "cargo clippy --quiet --all-targets -- -D warnings").run()?;
+    Ok(cmd!(sh, "cargo test --quiet")
+        .env("ORT_DYLIB_PATH", &engines.ort_library)
+        .env("MODEL", &engines.minilm)
+        .run()?)
+}
+
+/// Tests the installed wheel, as a user has it.
+fn python(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
+    let Engines {
+        uv,
+        torch,
+        tensorflow,
+        ..
+    } = engines;
+    cmd!(sh, "{uv} build -q --wheel -p {torch} -o {out}/wheel python").run()?;
+    let wheels = sh.read_dir(out.join("wheel"))?;
+    let wheel = wheels
+        .iter()
+        .filter(|path| path.extension() == Some("whl".as_ref()));
+    cmd!(
+        sh,
+        "{uv} pip install -q -p {torch} --target {out}/python {wheel...}"
+    )
+    .run()?;
+    let _path = sh.push_env("PYTHONPATH", out.join("python"));
+
+    cmd!(sh, "cargo build --quiet --package stowage-cuda-stand-in").run()?;
+    let stand_in = crate::target(sh).join("debug/libstowage_cuda_stand_in.so");
+    let _stand_in = sh.push_env("STAND_IN", stand_in);
+    for (python, test) in [
+        (torch, "torch_cpu"),
+        (tensorflow, "tensorflow"),
+        (torch, "torch_cuda"),
+        (torch, "cupy"),
+    ] {
+        // An exception in a finalizer is only a warning to pytest.
+        let strict = "-Werror::pytest.PytestUnraisableExceptionWarning";
+        let options = "-q -p no:cacheprovider -rP --show-capture=stdout".split(' ');
+        cmd!(
+            sh,
+            "{python} -m pytest {options...} {strict} python/tests/test_{test}.py"
+        )
+        .run()?;
+    }
+    Ok(cmd!(
+        sh,
+        "{torch} adaptors/pytorch/compare.py --device cpu --steps 10"
+    )
+    .run()?)
+}
