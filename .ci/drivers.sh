@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Source this before the OpenCL and Vulkan tests. It installs what is missing and exports what the
 # tests need: PoCL and lavapipe from Debian, and conda-forge's validation layer, because Debian's
-# cannot follow hazards across submissions.
+# cannot follow hazards across submissions. Intel's CPU runtime, which can lay an image over a buffer,
+# is only named in STOWAGE_TEST_INTEL_OPENCL, so PoCL stays OpenCL device 0.
 
 stowage_drivers() {
     local package missing=() as_root=()
@@ -37,4 +38,16 @@ stowage_drivers() {
     export LD_LIBRARY_PATH="$prefix/cxx${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 }
 
-stowage_drivers
+stowage_intel_opencl() {
+    local version=2026
+    local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/stowage/intel-opencl-$version"
+    local driver="$prefix/lib/intel-ocl-cpu/libintelocl.so"
+    if [ ! -f "$driver" ]; then
+        rm -rf "$prefix"
+        micromamba create -q -y -p "$prefix" -c conda-forge \
+            "intel-opencl-rt=$version" >/dev/null || return
+    fi
+    export STOWAGE_TEST_INTEL_OPENCL="$driver"
+}
+
+stowage_drivers && stowage_intel_opencl

@@ -1,6 +1,6 @@
 //! What a backend implements.
 
-use crate::{DeviceInfo, Result, Space};
+use crate::{DeviceInfo, Result, Space, Textures};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -88,6 +88,11 @@ pub unsafe trait Executor: Send + Sync + Sized + 'static {
 
     /// The ability to fill and copy.
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {
+        None
+    }
+
+    /// The ability to make images.
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
         None
     }
 

@@ -15,6 +15,7 @@ mod request;
 mod size;
 mod stats;
 mod sync;
+mod texture;
 #[doc(hidden)]
 pub mod warm;
 
@@ -32,3 +33,6 @@ pub use pool::{
 pub use request::Request;
 pub use size::Size;
 pub use stats::{Stats, Usage};
+#[doc(hidden)]
+pub use texture::IdleImage;
+pub use texture::{Image, ImageDesc, ImageLayout, ImageObject, TexelFormat, Textures};

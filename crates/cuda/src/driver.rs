@@ -4,6 +4,7 @@
 //! missing symbol, and return a closed enum for which a newer driver's code is an invalid value.
 
 use crate::pages::{AccessDesc, AllocationProp};
+use crate::textures::{Copy2d, ResourceDesc, TextureDesc};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdeviceptr, CUevent, CUstream};
 use libloading::Library;
 use std::ffi::{c_char, c_int, c_uint, c_void};
@@ -64,6 +65,9 @@ entry_points! {
         cuMemFreeHost(*mut c_void);
         cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
         cuMemcpyAsync(CUdeviceptr, CUdeviceptr, usize, CUstream);
+        cuMemcpy2DAsync_v2(*const Copy2d, CUstream);
+        cuTexObjectCreate(*mut u64, *const ResourceDesc, *const TextureDesc, *const c_void);
+        cuTexObjectDestroy(u64);
         cuStreamCreate(*mut CUstream, c_uint);
         cuStreamDestroy_v2(CUstream);
         cuStreamGetCtx(CUstream, *mut CUcontext);

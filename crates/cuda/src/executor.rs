@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::driver::{Driver, call, unavailable};
+use crate::textures::TextureLimits;
 use crate::{CudaFence, CudaMemory, CudaStream};
 use cudarc::driver::sys::CUdevice;
 use std::ffi::c_uint;
@@ -9,7 +10,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 use stowage_core::{
-    DeviceInfo, Error, ErrorKind, Executor, Result, Space, Transfers, VirtualMemory,
+    DeviceInfo, Error, ErrorKind, Executor, Result, Space, Textures, Transfers, VirtualMemory,
 };
 
 const UNIFIED_ADDRESSING: c_uint = 41;
@@ -21,6 +22,7 @@ const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 102;
 pub struct Cuda {
     pub(crate) context: Arc<Context>,
     pub(crate) info: DeviceInfo,
+    pub(crate) textures: TextureLimits,
 }
 
 impl Cuda {
@@ -43,13 +45,14 @@ impl Cuda {
     }
 
     pub(crate) fn within(context: Context, device: CUdevice, ordinal: u32) -> Result<Self> {
-        let info = context.run(|calls| {
-            let has = |attribute| {
+        let (info, textures) = context.run(|calls| {
+            let ask = |attribute| {
                 let mut value = 0;
                 // SAFETY: the pointer is to a local.
                 unsafe { call!(calls, cuDeviceGetAttribute(&mut value, attribute, device)) }
-                    .map(|()| value != 0)
+                    .map(|()| value as u64)
             };
+            let has = |attribute| ask(attribute).map(|value| value != 0);
             if !has(UNIFIED_ADDRESSING)? {
                 let reason = format!("CUDA device {ordinal} has no unified addressing");
                 return Err(unavailable(reason));
@@ -69,10 +72,14 @@ impl Cuda {
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
                 info.paging = crate::pages::paging(context.driver, ordinal);
             }
-            Ok(info)
+            Ok((info, TextureLimits::of(ask)?))
         })?;
         let context = Arc::new(context);
-        Ok(Self { context, info })
+        Ok(Self {
+            context,
+            info,
+            textures,
+        })
     }
 }
 
@@ -141,6 +148,10 @@ unsafe impl Executor for Cuda {
 
     fn is_capturing(&self, stream: &CudaStream) -> Result<bool> {
         stream.is_capturing()
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        Some(self)
     }
 
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {

@@ -25,6 +25,7 @@ mod memory;
 mod pages;
 mod stall;
 mod stream;
+mod textures;
 mod transfers;
 
 pub use executor::Cuda;

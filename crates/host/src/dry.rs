@@ -1,7 +1,7 @@
 //! A device that counts bytes and holds none.
 
 use std::time::Duration;
-use stowage_core::{DeviceInfo, Executor, Paging, Result, Space, VirtualMemory};
+use stowage_core::{DeviceInfo, Executor, Paging, Result, Space, Textures, VirtualMemory};
 
 /// A device of 16 TiB with CUDA's alignment, page size and mapping cost, for finding out what a
 /// pool would hold. Its buffers have no address and no contents, and its streams are always idle.
@@ -48,6 +48,10 @@ unsafe impl Executor for Dry {
 
     fn wait_fence(&self, _: &(), _: Duration) -> Result<bool> {
         Ok(true)
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        Some(self)
     }
 
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory<Self>> {

@@ -4,7 +4,7 @@ use crate::HostMemory;
 use crate::memory::page_size_and_total;
 use std::ptr::NonNull;
 use std::time::Duration;
-use stowage_core::{DeviceInfo, Executor, Result, Space, Transfers};
+use stowage_core::{DeviceInfo, Executor, Result, Space, Textures, Transfers};
 
 /// The host's memory. Its streams finish each call before it returns.
 #[derive(Debug, Clone)]
@@ -72,6 +72,10 @@ unsafe impl Executor for Host {
 
     fn host_address(&self, memory: &HostMemory) -> Option<NonNull<u8>> {
         Some(memory.start())
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        Some(self)
     }
 
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {

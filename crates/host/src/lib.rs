@@ -5,6 +5,7 @@ mod executor;
 mod memory;
 #[cfg(target_os = "linux")]
 mod pages;
+mod textures;
 mod transfers;
 
 pub use dry::Dry;

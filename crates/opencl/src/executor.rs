@@ -2,13 +2,14 @@
 
 use crate::error::{failed, invalid};
 use crate::handle::Handle;
+use crate::textures::ImageLimits;
 use crate::{OpenClFence, OpenClMemory, OpenClStream, platform};
 use opencl3::context::context::{create_context, release_context};
 use opencl3::device::{CL_DEVICE_PLATFORM, get_device_info};
 use opencl3::types::cl_device_id;
 use std::ptr::null_mut;
 use std::time::Duration;
-use stowage_core::{DeviceInfo, Executor, Result, Space, Transfers};
+use stowage_core::{DeviceInfo, Executor, Result, Space, Textures, Transfers};
 
 const CL_CONTEXT_PLATFORM: isize = 0x1084;
 
@@ -16,7 +17,8 @@ const CL_CONTEXT_PLATFORM: isize = 0x1084;
 #[derive(Debug)]
 pub struct OpenCl {
     /// Runs nothing but the commits of new regions, so that they wait for nobody's work.
-    commit_queue: OpenClStream,
+    pub(crate) commit_queue: OpenClStream,
+    pub(crate) images: ImageLimits,
     pub(crate) context: Handle,
     pub(crate) device: cl_device_id,
     pub(crate) info: DeviceInfo,
@@ -60,6 +62,7 @@ impl OpenCl {
     ) -> Result<Self> {
         Ok(Self {
             info: platform::describe(device, ordinal)?,
+            images: ImageLimits::of(device)?,
             // SAFETY: the caller's promise.
             commit_queue: unsafe { OpenClStream::create(&context, device)? },
             context,
@@ -102,6 +105,10 @@ unsafe impl Executor for OpenCl {
 
     fn order_after(&self, stream: &OpenClStream, fence: &OpenClFence) -> Result<()> {
         stream.wait_for(&fence.event)
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        (self.images.max_extent != [0; 2]).then_some(self)
     }
 
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {

@@ -115,12 +115,26 @@ impl SubBuffer<'_> {
 pub trait OpenClBufferExt: sealed::Sealed {
     /// Makes a sub-buffer to pass to a kernel.
     fn sub_buffer(&self) -> Result<SubBuffer<'_>>;
+
+    /// Makes a sub-buffer of `len` bytes from `offset`, such as a view's or a planned tensor's. The
+    /// driver refuses an offset that lacks its sub-buffer alignment.
+    fn sub_buffer_at(&self, offset: u64, len: u64) -> Result<SubBuffer<'_>>;
 }
 
 impl OpenClBufferExt for Buffer {
     fn sub_buffer(&self) -> Result<SubBuffer<'_>> {
+        self.sub_buffer_at(0, self.size())
+    }
+
+    fn sub_buffer_at(&self, offset: u64, len: u64) -> Result<SubBuffer<'_>> {
+        if offset.checked_add(len).is_none_or(|end| end > self.size()) {
+            return Err(invalid(format!(
+                "{len} bytes at offset {offset} do not lie in {self:?}"
+            )));
+        }
         let handle = match self.memory::<OpenCl>() {
-            Some(memory) => Some(memory.part(self.offset(), self.size())?),
+            Some(_) if len == 0 => None,
+            Some(memory) => Some(memory.part(self.offset() + offset, len)?),
             None if self.is_empty() => None,
             None => return Err(invalid(format!("{self:?} is not OpenCL memory"))),
         };

@@ -21,6 +21,7 @@ mod memory;
 mod platform;
 mod stall;
 mod stream;
+mod textures;
 mod transfers;
 
 pub use executor::OpenCl;

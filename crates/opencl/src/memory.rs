@@ -3,7 +3,7 @@
 use crate::OpenClStream;
 use crate::error::failed;
 use crate::handle::Handle;
-use opencl3::command_queue::{enqueue_fill_buffer, enqueue_migrate_mem_object};
+use opencl3::command_queue::enqueue_fill_buffer;
 use opencl3::error_codes::CL_INVALID_BUFFER_SIZE;
 use opencl3::memory::*;
 use std::ffi::c_void;
@@ -43,18 +43,15 @@ impl OpenClMemory {
 
     /// Drivers take memory at its first use. This is that use, so a refusal comes here.
     fn commit(&self, queue: &OpenClStream, space: Space) -> Result<()> {
+        if space != Space::Pinned {
+            return queue.commit(&self.0);
+        }
+        // Migration would move it out of host memory.
         let (raw, zero) = (self.raw(), 0u8);
         // SAFETY: the buffer has a byte and no other user, and the driver copies the pattern.
         unsafe {
-            queue.run("committing a region", |queue| match space {
-                // Migration would move it out of host memory.
-                Space::Pinned => {
-                    enqueue_fill_buffer(queue, raw, (&raw const zero).cast(), 1, 0, 1, 0, null())
-                }
-                _ => {
-                    let flags = CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
-                    enqueue_migrate_mem_object(queue, 1, &raw, flags, 0, null())
-                }
+            queue.run("committing a region", |queue| {
+                enqueue_fill_buffer(queue, raw, (&raw const zero).cast(), 1, 0, 1, 0, null())
             })
         }
     }

@@ -6,6 +6,7 @@ use opencl3::command_queue::*;
 use opencl3::event::{
     CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, release_event, wait_for_events,
 };
+use opencl3::memory::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
 use opencl3::types::{cl_command_queue, cl_device_id, cl_event};
 use std::ptr::null;
 use std::sync::Arc;
@@ -70,6 +71,17 @@ impl OpenClStream {
             let cause = status(&event).ok().filter(|&status| status < 0);
             failed(call)(cause.unwrap_or(error))
         })
+    }
+
+    /// Makes the driver take the memory of a new buffer or image now.
+    pub(crate) fn commit(&self, memory: &Handle) -> Result<()> {
+        let flags = CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
+        // SAFETY: the one object listed is alive, and the call makes an event.
+        unsafe {
+            self.run("committing memory", |queue| {
+                enqueue_migrate_mem_object(queue, 1, &memory.raw(), flags, 0, null())
+            })
+        }
     }
 
     pub(crate) fn record_fence(&self) -> Result<OpenClFence> {

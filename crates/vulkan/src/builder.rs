@@ -14,6 +14,7 @@ use stowage_core::Result;
 pub struct VulkanBuilder {
     validation: Option<Validation>,
     pub(crate) force_staging: bool,
+    pub(crate) optimal_tiling: bool,
     pub(crate) device_addresses: bool,
 }
 
@@ -29,6 +30,13 @@ impl VulkanBuilder {
     /// the host could reach the memory itself.
     pub fn force_staging(mut self, force: bool) -> Self {
         self.force_staging = force;
+        self
+    }
+
+    /// Gives every texture the driver's own tiling, which GPUs sample faster. Textures still share
+    /// the pool with buffers, but there are no views between the two.
+    pub fn optimal_tiling(mut self, optimal: bool) -> Self {
+        self.optimal_tiling = optimal;
         self
     }
 

@@ -14,15 +14,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use stowage_core::{DeviceInfo, Executor, Result, Space, Transfers};
+use stowage_core::{DeviceInfo, Executor, Result, Space, Textures, Transfers};
 
 /// One Vulkan 1.2 device, and one family of its queues.
 #[derive(Debug)]
 pub struct Vulkan {
     pub(crate) staging: ManuallyDrop<Staging>,
     pub(crate) force_staging: bool,
+    pub(crate) optimal_tiling: bool,
     streams_made: AtomicUsize,
-    source: Source,
+    pub(crate) source: Source,
     pub(crate) context: Arc<Context>,
 }
 
@@ -64,6 +65,7 @@ impl Vulkan {
         Ok(Self {
             staging: ManuallyDrop::new(Staging::new(&source)?),
             force_staging: options.force_staging,
+            optimal_tiling: options.optimal_tiling,
             streams_made: AtomicUsize::new(0),
             source,
             context,
@@ -138,6 +140,10 @@ unsafe impl Executor for Vulkan {
 
     fn free_memory(&self) -> Option<u64> {
         self.source.heaps.free_memory(&self.context)
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        Some(self)
     }
 
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {

@@ -15,6 +15,9 @@ pub(crate) struct Heaps {
     /// A buffer whose size is a multiple of this needs no more memory than its size.
     pub granule: u64,
     pub most_allocations: u32,
+    pub max_image_side: u64,
+    /// Buffers and optimal images must not share a block of this size.
+    pub image_granularity: u64,
     device_type: u32,
     pinned_type: u32,
     device_heap: usize,
@@ -99,6 +102,8 @@ impl Heaps {
             usage,
             granule,
             most_allocations: properties.limits.max_memory_allocation_count,
+            max_image_side: properties.limits.max_image_dimension2_d.into(),
+            image_granularity: properties.limits.buffer_image_granularity,
             device_type,
             pinned_type,
             device_heap,

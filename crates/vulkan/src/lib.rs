@@ -34,6 +34,7 @@ mod memory;
 mod staging;
 mod stall;
 mod stream;
+mod textures;
 mod timeline;
 mod transfers;
 mod validation;

@@ -121,11 +121,18 @@ pub fn pinned_memory_stages_both_ways(rig: &Rig) -> Check {
         "pinned buffers are counted as {held:?} bytes of device and pinned memory"
     );
     let mut model = noise(1, SIZE);
-    up.as_mut_slice()?.copy_from_slice(&model);
+    match up.host_address() {
+        Some(_) => up.as_mut_slice()?.copy_from_slice(&model),
+        None => up.write(&stream, 0, &model)?,
+    }
+    let shows = |pinned: &mut Buffer, model: &[u8], what| match pinned.host_address() {
+        Some(_) => same_bytes(pinned.as_mut_slice()?, model, what),
+        None => holds(pinned, &stream, model, what),
+    };
     let mut buffer = pool.allocate(request)?;
     buffer.copy_from(&stream, 0, &up, 0, SIZE)?;
     down.copy_from(&stream, 0, &buffer, 0, SIZE)?;
-    same_bytes(down.as_mut_slice()?, &model, "up and down again")?;
+    shows(&mut down, &model, "up and down again")?;
     down.fill_range(&stream, 3, 9, 0xee)?;
     down.copy_from(&stream, 101, &up, 7, 50)?;
     down.write(&stream, 201, &[1, 2, 3])?;
@@ -133,7 +140,7 @@ pub fn pinned_memory_stages_both_ways(rig: &Rig) -> Check {
     model[3..12].fill(0xee);
     model[201..204].copy_from_slice(&[1, 2, 3]);
     holds(&down, &stream, &model, "reading pinned memory")?;
-    same_bytes(down.as_mut_slice()?, &model, "changing pinned memory")
+    shows(&mut down, &model, "changing pinned memory")
 }
 
 pub fn copies_cross_devices(rig: &Rig) -> Check {

@@ -89,7 +89,7 @@ impl Buffer {
     }
 
     /// Where a range starts in the driver's memory, or `None` if it has no bytes.
-    fn place(&self, offset: u64, len: u64) -> Result<Option<Place<'_>>> {
+    pub(crate) fn place(&self, offset: u64, len: u64) -> Result<Option<Place<'_>>> {
         if offset.checked_add(len).is_none_or(|end| end > self.size()) {
             return Err(Error::invalid(format!(
                 "{len} bytes at offset {offset} do not lie in a buffer of {} bytes",

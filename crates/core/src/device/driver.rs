@@ -1,5 +1,6 @@
 //! An executor with its types erased, so that pools and buffers serve every backend.
 
+use crate::texture::ImageCalls;
 use crate::{Error, ErrorKind, Executor, Result, Space};
 use std::any::Any;
 use std::ptr::NonNull;
@@ -50,7 +51,7 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 /// Each method has the contract of its namesake in [`Executor`] and its abilities.
-pub(crate) trait Driver: Any + Send + Sync {
+pub(crate) trait Driver: ImageCalls + Any + Send + Sync {
     fn allocate(&self, size: u64, space: Space) -> Result<Memory>;
     fn reserve(&self, size: u64) -> Result<Memory>;
     unsafe fn free(&self, memory: Memory) -> Result<()>;
@@ -152,11 +153,11 @@ fn erase<E: Executor>(executor: &E, memory: E::Memory) -> Memory {
     }
 }
 
-fn typed<T: Any>(native: &Native) -> Result<&T> {
+pub(crate) fn typed<T: Any>(native: &Native) -> Result<&T> {
     native.downcast_ref().ok_or_else(foreign)
 }
 
-fn at<T: Any>((native, offset): Place<'_>) -> Result<(&T, u64)> {
+pub(crate) fn at<T: Any>((native, offset): Place<'_>) -> Result<(&T, u64)> {
     Ok((typed(native)?, offset))
 }
 
@@ -164,7 +165,7 @@ fn foreign() -> Error {
     Error::invalid("the handle belongs to another backend")
 }
 
-fn lacks(ability: &str) -> Error {
+pub(crate) fn lacks(ability: &str) -> Error {
     Error::new(
         ErrorKind::Unsupported,
         format!("this device cannot {ability}"),

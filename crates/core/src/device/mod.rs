@@ -11,7 +11,7 @@ mod supply;
 mod timeline;
 
 pub use budget::{Budget, Charge};
-pub(crate) use driver::{Native, Place, Transfer};
+pub(crate) use driver::{Native, Place, Transfer, at, lacks, typed};
 pub(crate) use ledger::{Ledger, Limit};
 pub(crate) use region::RegionCore;
 pub use region::{AddressSpace, Region};
@@ -46,6 +46,7 @@ pub(crate) struct DeviceCore {
     retry_timeout: Mutex<Duration>,
     pub on_pressure: Mutex<Option<PressureCallback>>,
     lost: OnceLock<Error>,
+    pub retired_images: crate::texture::Retired,
     /// Last, so that streams and fences are dropped before it.
     pub driver: Box<dyn Driver>,
 }
@@ -85,6 +86,7 @@ impl Device {
             retry_timeout: Mutex::new(Duration::from_secs(1)),
             on_pressure: Mutex::new(None),
             lost: OnceLock::new(),
+            retired_images: Default::default(),
             driver: Box::new(executor),
         })))
     }
@@ -155,6 +157,7 @@ impl Device {
     /// Gives the idle memory of every pool back to the driver.
     pub fn trim(&self) -> Result<()> {
         let patience = self.retry_timeout();
+        self.0.destroy_retired_images(patience);
         self.0
             .pools
             .all()

@@ -1,6 +1,7 @@
 //! Devices, and the contexts that are current on each thread.
 
 use crate::state::*;
+use crate::textures;
 use std::ffi::{CStr, c_char, c_int};
 
 const NAME: &CStr = c"Stowage CUDA stand-in (not hardware)";
@@ -98,8 +99,16 @@ entry_points! {
 
     fn cuDeviceGetAttribute(_state, value: Out<c_int>, attribute: u32, device: c_int) {
         index(device)?;
-        // Unified addressing, virtual memory management and memory pools.
-        value.set(matches!(attribute, 41 | 102 | 115).into())
+        value.set(match attribute {
+            // Unified addressing, virtual memory management and memory pools.
+            41 | 102 | 115 => 1,
+            14 => textures::ALIGNMENT,
+            51 => textures::PITCH_ALIGNMENT,
+            70 => textures::MAX_WIDTH,
+            71 => textures::MAX_HEIGHT,
+            72 => textures::MAX_PITCH,
+            _ => 0,
+        } as c_int)
     }
 
     fn cuDeviceTotalMem_v2(_state, bytes: Out<u64>, device: c_int) {

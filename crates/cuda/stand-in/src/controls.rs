@@ -24,7 +24,8 @@ extern "C" fn stand_in_objects() -> u64 {
         + memory.pages.physical.len()
         + streams.handles.len()
         + streams.events.len()
-        + streams.graphs.len();
+        + streams.graphs.len()
+        + state.textures.len();
     let references = state.contexts.values().map(|context| context.references);
     objects as u64 + references.sum::<u64>()
 }

@@ -20,6 +20,7 @@ mod harness;
 mod memory;
 mod pages;
 mod streams;
+mod textures;
 mod work;
 
 pub use harness::{StandIn, install};

@@ -3,6 +3,7 @@
 use crate::contexts::Context;
 use crate::memory::Memory;
 use crate::streams::Streams;
+use crate::textures::Texture;
 use parking_lot::{Mutex, MutexGuard};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -56,6 +57,7 @@ pub struct State {
     pub contexts: HashMap<usize, Context>,
     pub memory: Memory,
     pub streams: Streams,
+    pub textures: HashMap<u64, Texture>,
     numbers: u64,
 }
 

@@ -152,7 +152,7 @@ pub fn finish(state: &mut Locked, point: Point) -> Outcome {
     Ok(())
 }
 
-fn range(start: u64, len: u64) -> Outcome<Range<u64>> {
+pub fn range(start: u64, len: u64) -> Outcome<Range<u64>> {
     let end = start.checked_add(len);
     Ok(start..end.ok_or(Fault::Violation(INVALID_VALUE, "the range overflows"))?)
 }

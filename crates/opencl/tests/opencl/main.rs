@@ -8,10 +8,9 @@ mod interop;
 mod stalled;
 
 use std::io::Write;
-use stowage_conformance::{Outcome, Suite};
-use stowage_core::{Device, ErrorKind, Pool, Space};
+use stowage_conformance::Suite;
+use stowage_core::{Device, ErrorKind};
 use stowage_opencl::OpenCl;
-use stowage_pool::Policy;
 
 /// Without a driver it says so and gives `None`, or fails in CI.
 fn open() -> Option<OpenCl> {
@@ -42,38 +41,10 @@ fn with_device(test: impl Fn(&Device)) {
 #[test]
 fn the_conformance_suite_passes() {
     if open().is_some() {
-        let mut report = Suite::new(|| OpenCl::new(0)).stall(OpenCl::stall).run();
+        let report = Suite::new(|| OpenCl::new(0)).stall(OpenCl::stall).run();
         println!("{report}");
-        // That case asks for a host slice, which OpenCL cannot give. The test below stands in for it.
-        let wants_a_slice = |one: &Outcome| {
-            one.case == "pinned_memory_stages_both_ways"
-                && one.to_string().contains("not mapped on the host")
-        };
-        report.outcomes.retain(|one| !wants_a_slice(one));
         report.assert_passed();
     }
-}
-
-#[test]
-fn pinned_memory_stages_both_ways_with_no_host_address() {
-    with_device(|device| {
-        let stream = device.default_stream().unwrap();
-        let pinned = Pool::builder(device).space(Space::Pinned);
-        let pinned = pinned
-            .build(|supply| Policy::BFC.allocator(supply))
-            .unwrap();
-        let [mut up, mut down] = [1000; 2].map(|size| pinned.allocate(size).unwrap());
-        assert!(up.host_address().is_none());
-        assert_eq!(device.usage(Space::Device).held_bytes, 0);
-        let mut buffer = Policy::BFC.pool(device).unwrap().allocate(1000).unwrap();
-        up.write(&stream, 0, &[3; 1000]).unwrap();
-        buffer.copy_from(&stream, 0, &up, 0, 1000).unwrap();
-        down.copy_from(&stream, 0, &buffer, 0, 1000).unwrap();
-        down.fill_range(&stream, 0, 499, 4).unwrap();
-        let mut bytes = vec![0; 1000];
-        down.read(&stream, 0, &mut bytes).unwrap();
-        assert_eq!(bytes, [vec![4; 499], vec![3; 501]].concat());
-    });
 }
 
 #[test]

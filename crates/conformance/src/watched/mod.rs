@@ -3,12 +3,14 @@
 // A method left to its default here would go untested in every backend.
 #![warn(clippy::missing_trait_methods)]
 
+mod textures;
+
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use stowage_core::{
-    DeviceInfo, Error, ErrorKind, Executor, Result, Space, Transfers, VirtualMemory,
+    DeviceInfo, Error, ErrorKind, Executor, Result, Space, Textures, Transfers, VirtualMemory,
 };
 
 #[derive(Default)]
@@ -158,6 +160,10 @@ unsafe impl<E: Executor> Executor for Watched<E> {
 
     fn is_capturing(&self, stream: &E::Stream) -> Result<bool> {
         self.inner.is_capturing(stream)
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        self.inner.textures().map(|_| self as _)
     }
 
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {
