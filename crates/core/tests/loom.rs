@@ -184,11 +184,16 @@ fn a_waiting_request_is_woken_by_a_free_on_the_warm_path() {
 #[test]
 fn the_last_of_handle_and_buffers_tears_the_pool_down_once() {
     explore(2 * SIZE, |pool| {
-        let buffers = [(); 2].map(|()| pool.allocate(SIZE).unwrap());
-        let threads = buffers.map(|buffer| spawn(move || drop(buffer)));
+        let [ours, theirs] = [(); 2].map(|()| pool.allocate(SIZE).unwrap());
+        let other = spawn(move || drop(theirs));
         drop(pool);
-        threads
-            .into_iter()
-            .for_each(|thread| thread.join().unwrap());
+        drop(ours);
+        other.join().unwrap();
+    });
+    explore(SIZE, |pool| {
+        let buffer = pool.allocate(SIZE).unwrap();
+        let other = spawn(move || drop(buffer));
+        drop(pool);
+        other.join().unwrap();
     });
 }
