@@ -87,9 +87,9 @@ pub struct Need<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Block {
     pub(crate) region: NonNull<RegionCore>,
-    offset: u64,
-    size: u64,
-    token: u32,
+    pub(crate) offset: u64,
+    pub(crate) size: u64,
+    pub(crate) token: u32,
     pub(crate) stream: StreamId,
 }
 
@@ -116,6 +116,18 @@ impl Block {
             size,
             token,
             stream: StreamId::NONE,
+        }
+    }
+
+    /// The same block, copied field by field, so that the original need not be in memory.
+    #[inline(always)]
+    pub(crate) fn rebuilt(&self) -> Self {
+        Self {
+            region: self.region,
+            offset: self.offset,
+            size: self.size,
+            token: self.token,
+            stream: self.stream,
         }
     }
 

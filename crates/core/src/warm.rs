@@ -1,6 +1,7 @@
 //! The path of a request that a built-in pool serves from its cache: one lock, under which the
 //! pool's search and the statistics both run. It is shared with `stowage-pool` and is not public API.
 
+use crate::device::RegionCore;
 pub use crate::lock::{Guard, Lock};
 use crate::{Block, StreamId};
 use std::ptr::NonNull;
@@ -77,15 +78,27 @@ pub fn share<C: Cache>(cache: C) -> Arc<Lock<Tallied<C>>> {
 #[derive(Clone)]
 pub struct WarmPath {
     pub(crate) state: Arc<Lock<Tallied<dyn Cache>>>,
-    take: unsafe fn(NonNull<()>, u64, StreamId) -> Option<Block>,
+    /// The same state, which `take` and `put` know the type of.
+    thin: NonNull<()>,
+    take: unsafe fn(NonNull<()>, u64, StreamId, &mut u32) -> Place,
     put: unsafe fn(NonNull<()>, u32, u64, StreamId) -> bool,
 }
+
+// SAFETY: `thin` points into `state`, which is both.
+unsafe impl Send for WarmPath {}
+// SAFETY: as above.
+unsafe impl Sync for WarmPath {}
+
+/// A region and an offset, which come back in two registers. A whole block would go through
+/// memory, where copying it stalls on the stores that made it, for a quarter of the path's time.
+type Place = Option<(NonNull<RegionCore>, u64)>;
 
 impl WarmPath {
     /// Offers a cache to the one pool that its allocator belongs to.
     pub fn new<C: Cache>(state: &Arc<Lock<Tallied<C>>>) -> Self {
         Self {
             state: state.clone(),
+            thin: NonNull::from(&**state).cast(),
             take: take::<C>,
             put: put::<C>,
         }
@@ -100,8 +113,16 @@ impl WarmPath {
 
     #[inline]
     pub(crate) fn take(&self, size: u64, stream: StreamId) -> Option<Block> {
+        let mut token = 0;
         // SAFETY: `new` paired the function with the state's type.
-        unsafe { (self.take)(self.state_pointer(), size, stream) }
+        let (region, offset) = unsafe { (self.take)(self.thin, size, stream, &mut token) }?;
+        Some(Block {
+            region,
+            offset,
+            size,
+            token,
+            stream,
+        })
     }
 
     /// # Safety
@@ -111,19 +132,18 @@ impl WarmPath {
     pub(crate) unsafe fn put(this: *const Self, block: &Block) -> bool {
         // SAFETY: the live block keeps the pool alive until the function unlocks.
         unsafe {
-            let (put, state) = ((*this).put, (*this).state_pointer());
+            let (put, state) = ((*this).put, (*this).thin);
             put(state, block.token(), block.size(), block.stream())
         }
     }
-
-    #[inline]
-    fn state_pointer(&self) -> NonNull<()> {
-        // SAFETY: an `Arc` is never null.
-        unsafe { NonNull::new_unchecked(Arc::as_ptr(&self.state).cast::<()>().cast_mut()) }
-    }
 }
 
-unsafe fn take<C: Cache>(state: NonNull<()>, size: u64, stream: StreamId) -> Option<Block> {
+unsafe fn take<C: Cache>(
+    state: NonNull<()>,
+    size: u64,
+    stream: StreamId,
+    token: &mut u32,
+) -> Place {
     // SAFETY: the caller passes a live state of this type.
     let mut state = unsafe { state.cast::<Lock<Tallied<C>>>().as_ref() }.lock();
     if state.tally.detours != 0 {
@@ -131,7 +151,8 @@ unsafe fn take<C: Cache>(state: NonNull<()>, size: u64, stream: StreamId) -> Opt
     }
     let block = state.cache.take(size, stream)?;
     state.tally.add(size);
-    Some(block)
+    *token = block.token;
+    Some((block.region, block.offset))
 }
 
 unsafe fn put<C: Cache>(state: NonNull<()>, token: u32, size: u64, stream: StreamId) -> bool {

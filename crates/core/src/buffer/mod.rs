@@ -62,12 +62,22 @@ unsafe impl Sync for RawBuffer {}
 
 impl Buffer {
     #[inline]
-    pub(crate) fn new(pool: &Arc<Shared>, mut block: Block, stream: StreamId) -> Self {
-        block.stream = stream;
+    pub(crate) fn new(pool: &Arc<Shared>, block: Block) -> Self {
         Self {
             pool: Arc::as_ptr(pool),
             block,
             notes: AtomicPtr::default(),
+        }
+    }
+
+    /// The same buffer, moved field by field.
+    #[inline(always)]
+    pub(crate) fn rebuilt(self) -> Self {
+        let RawBuffer { pool, block, notes } = self.into_raw();
+        Self {
+            pool,
+            block: block.rebuilt(),
+            notes: notes.into(),
         }
     }
 
@@ -218,7 +228,7 @@ impl Buffer {
             }
             Shared::free(
                 self.pool,
-                self.block,
+                self.block.rebuilt(),
                 (!notes.is_null()).then(|| Box::from_raw(notes)),
             )
         }

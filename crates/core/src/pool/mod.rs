@@ -45,7 +45,7 @@ impl Pool {
     }
 
     /// Allocates a buffer. Size 0 gives an empty one and touches nothing.
-    #[inline]
+    #[inline(always)]
     pub fn allocate<'a>(&self, request: impl Into<Request<'a>>) -> Result<Buffer> {
         let request = request.into();
         let shared = &*self.shared;
@@ -65,9 +65,9 @@ impl Pool {
             && let Some(stream) = stream
             && let Some(block) = shared.warm.take(request.size, stream)
         {
-            return Ok(Buffer::new(&self.shared, block, stream));
+            return Ok(Buffer::new(&self.shared, block));
         }
-        // Built anew, so that the warm path need not keep the request in memory.
+        // Both are built anew, so that the warm path keeps request and buffer in registers.
         let Request {
             size,
             alignment,
@@ -78,16 +78,18 @@ impl Pool {
             long_lived,
             zeroed,
         } = request;
-        self.shared.allocate(&Request {
-            size,
-            alignment,
-            space,
-            stream,
-            name,
-            retry,
-            long_lived,
-            zeroed,
-        })
+        self.shared
+            .allocate(&Request {
+                size,
+                alignment,
+                space,
+                stream,
+                name,
+                retry,
+                long_lived,
+                zeroed,
+            })
+            .map(Buffer::rebuilt)
     }
 
     /// Allocates `count` elements of `T`.

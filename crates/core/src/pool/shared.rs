@@ -80,7 +80,7 @@ impl Shared {
         let guarded = guard != 0 && self.write_guards(&outer, guard);
         let block = outer.with_range(outer.offset() + guard, request.size);
         self.warm.state.lock().tally.add(request.size);
-        let mut buffer = Buffer::new(self, block, stream);
+        let mut buffer = Buffer::new(self, block);
         if request.name.is_some() || guard != 0 {
             buffer.set_notes(Notes {
                 named: request.name.is_some(),
