@@ -88,7 +88,7 @@ fn failures<'a>(
     Ok(failures)
 }
 
-pub fn measure(traces: &Traces) -> anyhow::Result<Vec<Figures>> {
+fn measure(traces: &Traces) -> anyhow::Result<Vec<Figures>> {
     let figures = |(name, trace): &(&'static str, Trace)| {
         Ok(Figures {
             name,
@@ -103,12 +103,15 @@ pub fn measure(traces: &Traces) -> anyhow::Result<Vec<Figures>> {
     traces.iter().map(figures).collect()
 }
 
-pub fn run(traces: &Traces) -> anyhow::Result<()> {
+pub fn run(traces: &Traces, chart: Option<&std::path::Path>) -> anyhow::Result<()> {
     let workloads: Traces = Workload::ALL
         .iter()
         .map(|workload| (workload.name(), workload.generate(1)))
         .collect();
     let (real, stress) = (measure(traces)?, measure(&workloads)?);
+    if let Some(path) = chart {
+        std::fs::write(path, crate::chart::svg(&real)?)?;
+    }
     let ours = ["Trace", "bfc, dry", "paged, dry", "paged, host"];
     let pools = |figures: &Figures| [figures.bfc, figures.paged_dry, figures.paged_host];
     table(

@@ -1,10 +1,15 @@
 //! The speed and footprint of Stowage's pools, beside their peers in the same run.
 
+mod chart;
 mod contenders;
 mod footprint;
 mod heap;
 mod output;
+mod recording;
+mod resident;
+mod scaling;
 mod speed;
+mod threads;
 mod timing;
 
 use clap::{Parser, ValueEnum};
@@ -20,6 +25,9 @@ struct Args {
     /// Use these traces instead of the recorded ones
     #[arg(long)]
     trace: Vec<PathBuf>,
+    /// Write the footprint chart to this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// Replay only this pool or peer, for a profiler to watch
     #[arg(long)]
     profile: Option<String>,
@@ -30,8 +38,12 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    Resident,
     Footprint,
     Speed,
+    Scaling,
+    Threads,
+    Recording,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -51,7 +63,14 @@ fn main() -> anyhow::Result<()> {
         &args.parts
     } {
         match part {
-            Part::Footprint => footprint::run(&traces)?,
+            Part::Footprint => footprint::run(&traces, args.chart.as_deref())?,
+            Part::Resident => resident::run(&traces)?,
+            Part::Scaling => scaling::run(),
+            Part::Threads => traces
+                .iter()
+                .max_by_key(|(_, trace)| trace.event_count())
+                .map_or(Ok(()), |(name, trace)| threads::run(name, trace))?,
+            Part::Recording => recording::run(&traces)?,
             Part::Speed => speed::run(&traces),
         }
     }

@@ -24,7 +24,7 @@ pub fn at_least(what: &str, value: f64, target: f64) {
 }
 
 fn verdict(what: &str, value: f64, met: bool, bound: &str, target: f64) {
-    let value = (value * 1000.0).round() / 1000.0;
+    let [value, target] = [value, target].map(|number| (number * 1000.0).round() / 1000.0);
     println!(
         "- {}: {what}: {value} ({bound} {target})",
         if met { "met" } else { "MISSED" }

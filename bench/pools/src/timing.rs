@@ -17,7 +17,7 @@ pub fn pass<'a, C: Contender + 'a>(contender: C, trace: &'a Trace) -> Pass<'a> {
 
 pub fn empty_slots<T>(trace: &Trace) -> Vec<Option<T>> {
     std::iter::repeat_with(|| None)
-        .take(trace.slot_count() as usize)
+        .take(trace.slot_count())
         .collect()
 }
 

@@ -21,8 +21,8 @@ pub unsafe trait Cache: Send + 'static {
     /// Takes a block back, or declines.
     ///
     /// # Safety
-    /// The token is that of a live block of the allocator that offered this cache.
-    unsafe fn put(&mut self, token: u32, stream: StreamId) -> bool;
+    /// The token and size are those of a live block of the allocator that offered this cache.
+    unsafe fn put(&mut self, token: u32, size: u64, stream: StreamId) -> bool;
 }
 
 /// What a pool has handed out.
@@ -104,6 +104,15 @@ impl WarmPath {
         }
     }
 
+    /// The same state, behind calls that always decline.
+    pub(crate) fn declining(&self) -> Self {
+        Self {
+            take: |_, _, _, _| None,
+            put: |_, _, _, _| false,
+            ..self.clone()
+        }
+    }
+
     /// The path of an allocator that offers none.
     pub(crate) fn closed() -> Self {
         let path = Self::new(&share(NoCache));
@@ -159,7 +168,7 @@ unsafe fn put<C: Cache>(state: NonNull<()>, token: u32, size: u64, stream: Strea
     // SAFETY: the caller passes a live state of this type.
     let mut state = unsafe { state.cast::<Lock<Tallied<C>>>().as_ref() }.lock();
     // SAFETY: the caller passes a live block's token.
-    if state.tally.detours != 0 || !unsafe { state.cache.put(token, stream) } {
+    if state.tally.detours != 0 || !unsafe { state.cache.put(token, size, stream) } {
         return false;
     }
     state.tally.remove(size);
@@ -174,7 +183,7 @@ unsafe impl Cache for NoCache {
         None
     }
 
-    unsafe fn put(&mut self, _: u32, _: StreamId) -> bool {
+    unsafe fn put(&mut self, _: u32, _: u64, _: StreamId) -> bool {
         false
     }
 }

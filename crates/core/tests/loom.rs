@@ -66,7 +66,7 @@ unsafe impl Cache for Slots {
         Some(Block::new(&self.0[token].0, 0, size, token as u32))
     }
 
-    unsafe fn put(&mut self, token: u32, _: StreamId) -> bool {
+    unsafe fn put(&mut self, token: u32, _: u64, _: StreamId) -> bool {
         assert!(std::mem::take(&mut self.0[token as usize].1));
         true
     }
@@ -102,7 +102,12 @@ unsafe impl Allocator for Caching {
 
     unsafe fn deallocate(&self, block: Block) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.1.lock().cache.put(block.token(), block.stream()) };
+        unsafe {
+            self.1
+                .lock()
+                .cache
+                .put(block.token(), block.size(), block.stream())
+        };
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use crate::lanes::Lanes;
 use crate::paged::PageMap;
 use crate::ranges::{Lane, NodeId, Ranges, Shelf};
-use stowage_core::warm::Cache;
+use crate::warm::Unjoined;
 use stowage_core::{Block, Idle, Need, Region, Span, SpanState, StreamId};
 
 pub struct Stock {
@@ -16,6 +16,7 @@ pub struct Stock {
     pub spare_guard: u64,
     /// Set once a paged pool has reserved its addresses.
     pub pages: Option<PageMap>,
+    pub unjoined: Unjoined,
     regions: Vec<Option<Region>>,
     vacant: Vec<u32>,
 }
@@ -25,6 +26,7 @@ impl Stock {
         let mut ranges = Ranges::new();
         let lanes = Lanes::new(&mut ranges);
         Self {
+            unjoined: Unjoined::new(lanes.clean),
             ranges,
             lanes,
             round: alignment - 1,
@@ -241,37 +243,5 @@ impl Stock {
             Span::new(self.region(node.region), node.offset, node.size, state)
         })
         .collect()
-    }
-}
-
-// SAFETY: blocks are disjoint nodes of regions that are kept while any node is used. A stream takes
-// only from its own lane, which holds its own frees and memory that was clean.
-unsafe impl Cache for Stock {
-    #[inline(always)]
-    fn take(&mut self, size: u64, stream: StreamId) -> Option<Block> {
-        let lane = self.lanes.of(stream)?;
-        let rounded = self.rounded(size);
-        let node = match self.ranges.find(lane.holes(), rounded) {
-            Some(hole) => hole,
-            None => {
-                let spare = self.ranges.find(lane.spares(), rounded)?;
-                (self.ranges.get(spare).size <= self.spare_guard.max(4 * rounded))
-                    .then_some(spare)?
-            }
-        };
-        if !self.ranges.has_recycled_node() {
-            return None;
-        }
-        let node = self.ranges.cut(lane, node, rounded);
-        Some(self.block(node, 0, size))
-    }
-
-    #[inline(always)]
-    unsafe fn put(&mut self, token: u32, stream: StreamId) -> bool {
-        let (Some(node), Some(lane)) = (self.ranges.node_of(token), self.lanes.of(stream)) else {
-            return false;
-        };
-        self.ranges.free(lane, node);
-        true
     }
 }

@@ -24,7 +24,9 @@ impl Store {
 
     /// Runs `step` under the pool's lock. It makes no driver call, and drops no region.
     pub fn with<T>(&self, step: impl FnOnce(&mut Stock) -> T) -> T {
-        step(&mut self.stock.lock().cache)
+        let stock = &mut self.stock.lock().cache;
+        stock.join_all();
+        step(stock)
     }
 
     pub fn warm_path(&self) -> WarmPath {

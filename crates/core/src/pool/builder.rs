@@ -90,12 +90,17 @@ impl PoolBuilder {
             ledger: Ledger::under(parent),
         };
         let allocator = Box::new(make(supply.clone())?);
-        let sees_every_call = self.max_idle.is_some() || self.debug || self.observer.is_some();
+        let warm = allocator
+            .warm_path()
+            .filter(|_| self.max_idle.is_none() && !self.debug)
+            .unwrap_or_else(WarmPath::closed);
         let shared = Arc::new(Shared {
-            warm: allocator
-                .warm_path()
-                .filter(|_| !sees_every_call)
-                .unwrap_or_else(WarmPath::closed),
+            warm: if self.observer.is_some() {
+                warm.declining()
+            } else {
+                warm.clone()
+            },
+            observed: self.observer.is_some().then_some(warm),
             default_order: self.device.order_of(self.device.0.default_stream),
             alignment: self.device.info().alignment,
             orders_streams: allocator.orders_streams(),

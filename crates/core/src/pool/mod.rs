@@ -17,7 +17,6 @@ pub use observer::{Event, Observer};
 pub use report::{Cause, Holder, OutOfMemory};
 pub(crate) use shared::{Registry, Shared};
 
-use crate::warm::MAX_SIZE;
 use crate::{Array, Budget, Buffer, Charge, Device, Request, Result, Space, Span, Stats};
 use std::fmt;
 use std::sync::Arc;
@@ -49,19 +48,11 @@ impl Pool {
     pub fn allocate<'a>(&self, request: impl Into<Request<'a>>) -> Result<Buffer> {
         let request = request.into();
         let shared = &*self.shared;
-        let plain = request.size.wrapping_sub(1) < MAX_SIZE
-            && (request.alignment == 1
-                || request.alignment.is_power_of_two() && request.alignment <= shared.alignment)
-            && request
-                .space
-                .is_none_or(|space| space == shared.supply.space)
-            && request.name.is_none()
-            && !(request.long_lived || request.zeroed);
         let stream = match request.stream {
             Some(stream) => stream.order_on(&shared.supply.device),
             None => Some(shared.default_order),
         };
-        if plain
+        if shared.is_plain(&request)
             && let Some(stream) = stream
             && let Some(block) = shared.warm.take(request.size, stream)
         {

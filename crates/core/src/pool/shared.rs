@@ -6,7 +6,7 @@ use super::names::Names;
 use super::{Event, Observer};
 use crate::buffer::Notes;
 use crate::sync::Mutex;
-use crate::warm::{Tally, WarmPath};
+use crate::warm::{MAX_SIZE, Tally, WarmPath};
 use crate::{
     Allocator, Block, Budget, Buffer, Error, ErrorKind, Need, Request, Result, Size, Span,
     SpanState, Stats, StreamId, Supply,
@@ -20,6 +20,8 @@ const CLOSED: u32 = 1 << 31;
 
 pub(crate) struct Shared {
     pub warm: WarmPath,
+    /// With an observer, `warm` declines, and the real path is taken from here once it has been told.
+    pub(super) observed: Option<WarmPath>,
     pub default_order: StreamId,
     pub alignment: u64,
     pub supply: Supply,
@@ -55,6 +57,19 @@ impl Shared {
     #[cold]
     pub(super) fn allocate(self: &Arc<Self>, request: &Request<'_>) -> Result<Buffer> {
         let stream = self.check(request)?;
+        if let Some(warm) = &self.observed
+            && self.is_plain(request)
+            && let Some(block) = warm.take(request.size, stream)
+        {
+            let buffer = Buffer::new(self, block);
+            self.observe(|| Event::Alloc {
+                id: buffer.id(),
+                size: request.size,
+                stream,
+                name: None,
+            });
+            return Ok(buffer);
+        }
         if request.size == 0 {
             return Ok(Buffer::empty());
         }
@@ -108,6 +123,17 @@ impl Shared {
         Ok(buffer)
     }
 
+    /// Whether the warm path can serve a request.
+    #[inline(always)]
+    pub(super) fn is_plain(&self, request: &Request<'_>) -> bool {
+        request.size.wrapping_sub(1) < MAX_SIZE
+            && (request.alignment == 1
+                || request.alignment.is_power_of_two() && request.alignment <= self.alignment)
+            && request.space.is_none_or(|space| space == self.supply.space)
+            && request.name.is_none()
+            && !(request.long_lived || request.zeroed)
+    }
+
     fn check(&self, request: &Request<'_>) -> Result<StreamId> {
         let alignment = request.alignment;
         if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
@@ -157,16 +183,21 @@ impl Shared {
     /// `this` is from `Arc::as_ptr`, and the block is one of its live ones, not used again.
     #[cold]
     pub unsafe fn free(this: *const Self, block: Block, notes: Option<Box<Notes>>) -> Result<()> {
-        // SAFETY: the live block keeps the pool alive, and this count does from here on.
+        // SAFETY: the live block keeps the pool alive until it is put back, and the count does after.
         let pool = unsafe {
+            (*this).observe(|| Event::Free {
+                id: block.id(),
+                stream: block.stream,
+            });
+            if let Some(warm) = (*this).observed.as_ref().map(std::ptr::from_ref)
+                && notes.is_none()
+                && WarmPath::put(warm, &block)
+            {
+                return Ok(());
+            }
             Arc::increment_strong_count(this);
             Arc::from_raw(this)
         };
-        // SAFETY: the block is still live.
-        pool.observe(|| Event::Free {
-            id: unsafe { block.id() },
-            stream: block.stream,
-        });
         let (live_bytes, last) = {
             let tally = &mut pool.warm.state.lock().tally;
             tally.remove(block.size());

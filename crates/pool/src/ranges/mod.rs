@@ -15,6 +15,7 @@
 //! | `at_least`, `move_lane` | O(nodes visited) |
 
 mod bins;
+mod prefetch;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -64,6 +65,8 @@ pub struct Ranges {
 }
 
 impl NodeId {
+    pub const NONE: Self = Self(NONE);
+
     pub fn token(self) -> u32 {
         self.0
     }

@@ -192,6 +192,30 @@ fn thousands_of_short_lived_streams_share_one_buffers_memory() {
 }
 
 #[test]
+fn a_pool_of_very_many_buffers_keeps_its_streams_apart_and_loses_no_free() {
+    each(&SPLITTING, None, |rig| {
+        let ((a, queue), (b, _)) = (rig.stream(), rig.stream());
+        let mut many: Vec<_> = (0..20_000)
+            .map(|at| {
+                rig.pool
+                    .allocate(Request::new(KIB << (at % 4)).stream(&a))
+                    .unwrap()
+            })
+            .collect();
+        queue.stall();
+        for turn in 0..200 {
+            many.swap_remove(turn * 97).fill(&a, 1).unwrap();
+            let stream = if turn % 7 == 0 { &b } else { &a };
+            drop(rig.written(stream, KIB << (turn % 5), 2));
+        }
+        queue.resume();
+        drop(many);
+        rig.pool.trim().unwrap();
+        assert_eq!(rig.mock.held_bytes(), 0);
+    });
+}
+
+#[test]
 fn teardown_waits_for_pending_work() {
     each(&ALL, None, |rig| {
         let (stream, stalled) = rig.stalled();

@@ -11,6 +11,11 @@ use world::World;
 
 const EPISODE: u64 = 2500;
 
+fn steps(seed: u64) -> impl Iterator<Item = u64> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..EPISODE).map(move |_| random.u64(..))
+}
+
 #[test]
 fn no_byte_is_handed_out_or_returned_while_a_stream_may_touch_it() {
     let operations =
@@ -18,7 +23,7 @@ fn no_byte_is_handed_out_or_returned_while_a_stream_may_touch_it() {
     let mut served = 0;
     for seed in 0..u64::div_ceil(operations, EPISODE) {
         served += World::new(seed, |mock| mock.device())
-            .run(EPISODE)
+            .run(steps(seed))
             .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
     }
     println!("{operations} operations, {served} buffers served");
@@ -34,7 +39,7 @@ fn the_simulation_fails_without_fence_waits() {
         World::new(seed, |mock| {
             stowage::Device::new(hasty::Hasty(mock.clone()))
         })
-        .run(EPISODE)
+        .run(steps(seed))
     };
     // An episode with one stream that never gives memory back needs no fence.
     let faults: Vec<_> = (0..20).filter_map(|seed| caught(seed).err()).collect();

@@ -73,9 +73,12 @@ impl World {
         world
     }
 
-    /// Returns how many buffers were served, or the first fault.
-    pub fn run(mut self, operations: u64) -> Outcome<u64> {
-        let outcome = (0..operations).try_for_each(|_| self.step().and_then(|()| self.check()));
+    /// Takes a step for each seed. Returns how many buffers were served, or the first fault.
+    pub fn run(mut self, mut seeds: impl Iterator<Item = u64>) -> Outcome<u64> {
+        let outcome = seeds.try_for_each(|seed| {
+            self.random.seed(seed);
+            self.step().and_then(|()| self.check())
+        });
         self.queues.iter().for_each(Queue::resume);
         let (mock, served) = (self.mock.clone(), self.served);
         drop(self);

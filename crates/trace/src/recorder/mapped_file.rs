@@ -48,6 +48,7 @@ impl MappedFile {
             MmapOptions::new()
                 .offset(self.written)
                 .len(len)
+                .populate()
                 .map_raw(&self.file)?,
         );
         self.start = self.written;

@@ -1,0 +1,142 @@
+//! Several threads at once: their joint rate, and the slowest events.
+
+use crate::contenders::{Contender, Mimalloc, Offset, host, host_pool};
+use crate::output::{at_least, row, table};
+use crate::timing::{self, WARM_UP, median};
+use std::sync::Barrier;
+use std::time::Instant;
+use stowage::{Policy, Pool};
+use stowage_trace::Trace;
+
+const ROUNDS: usize = 9;
+/// The events of each round, shared among its threads: enough for many turns of the scheduler.
+const EVENTS: u64 = 8_000_000;
+
+/// Runs `work` on a thread for each contender, all starting together.
+fn together<C: Contender, T: Send>(contenders: &[&C], work: impl Fn(&C) -> T + Sync) -> Vec<T> {
+    let (start, work) = (&Barrier::new(contenders.len()), &work);
+    std::thread::scope(|scope| {
+        let spawn = |&contender| {
+            scope.spawn(move || {
+                start.wait();
+                work(contender)
+            })
+        };
+        let threads: Vec<_> = contenders.iter().map(spawn).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a benchmark thread panicked"))
+            .collect()
+    })
+}
+
+fn replay<C: Contender>(contender: &C, trace: &Trace, passes: u64) {
+    let mut slots = timing::empty_slots(trace);
+    (0..passes).for_each(|_| _ = timing::timed_pass(contender, trace, &mut slots));
+}
+
+/// Millions of events a second, over all threads.
+fn rate<C: Contender>(contenders: &[&C], trace: &Trace, events: u64) -> f64 {
+    let (passes, start) = (
+        events.div_ceil(trace.event_count() * contenders.len() as u64),
+        Instant::now(),
+    );
+    together(contenders, |contender| replay(contender, trace, passes));
+    (passes * trace.event_count() * contenders.len() as u64) as f64
+        / start.elapsed().as_secs_f64()
+        / 1e6
+}
+
+/// The 99.9th percentile of an event's nanoseconds, reading the clock included.
+fn tail<C: Contender>(contenders: &[&C], trace: &Trace) -> u128 {
+    let mut times = together(contenders, |contender| {
+        replay(contender, trace, WARM_UP as u64);
+        let mut slots = timing::empty_slots(trace);
+        let time = |event| {
+            let start = Instant::now();
+            timing::run(contender, std::slice::from_ref(event), &mut slots);
+            start.elapsed().as_nanos()
+        };
+        let times: Vec<_> = trace.events().iter().map(time).collect();
+        slots
+            .into_iter()
+            .flatten()
+            .for_each(|handle| contender.free(handle));
+        times
+    })
+    .concat();
+    let at = times.len() * 999 / 1000;
+    *times.select_nth_unstable(at).1
+}
+
+fn shared<C: Contender>(name: &str, make: impl Fn() -> C, trace: &Trace) -> f64 {
+    let (alone, crowded) = (&make(), &make());
+    let tails = [tail(&[alone], trace), tail(&[crowded; 8], trace)];
+    let rounds: Vec<_> = (0..3)
+        .map(|_| {
+            [
+                rate(&[alone], trace, EVENTS / 2),
+                rate(&[crowded; 8], trace, EVENTS),
+            ]
+        })
+        .collect();
+    let [one, eight] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at]).collect()));
+    row(
+        name,
+        [format!("{one:.0}"), format!("{eight:.0}")]
+            .into_iter()
+            .chain(tails.map(|tail| tail.to_string())),
+    );
+    eight / one
+}
+
+fn speedup(pools: [Pool; 2], trace: &Trace) -> f64 {
+    median(
+        (0..ROUNDS)
+            .map(|_| rate(&pools.each_ref(), trace, EVENTS) / rate(&[&pools[0]], trace, EVENTS / 2))
+            .collect(),
+    )
+}
+
+pub fn run(name: &str, trace: &Trace) -> anyhow::Result<()> {
+    let columns = [
+        "",
+        "M events/s, 1 thread",
+        "M events/s, 8 threads",
+        "p99.9 ns, 1 thread",
+        "p99.9 ns, 8 threads",
+    ];
+    table(
+        &format!("Threads on one allocator, each replaying {name}"),
+        &columns,
+    );
+    let kept = [Policy::BFC, Policy::PAGED]
+        .map(|policy| (policy, shared(policy.name(), || host_pool(policy), trace)));
+    shared(
+        "offset-allocator",
+        || Offset::new(8 * trace.slot_count() as u32),
+        trace,
+    );
+    shared("mimalloc", || Mimalloc, trace);
+    println!();
+    for (policy, kept) in kept {
+        let device = host();
+        let budget = |name| policy.pool_in(&device.budget(name, u64::MAX)?);
+        at_least(
+            &format!("{policy}, eight threads on one pool over one"),
+            kept,
+            1.0 / 3.0,
+        );
+        at_least(
+            &format!("{policy}, two threads on two budgets over one"),
+            speedup([budget("a")?, budget("b")?], trace),
+            1.5,
+        );
+        at_least(
+            &format!("{policy}, two threads on two devices over one"),
+            speedup([policy; 2].map(host_pool), trace),
+            1.5,
+        );
+    }
+    Ok(())
+}
