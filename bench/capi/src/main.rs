@@ -30,9 +30,9 @@ fn main() -> Result<()> {
     );
     let mut worst = 0.0_f64;
     for (name, trace) in stowage_bench::recorded_traces(folder)? {
-        let [rust, c] = race(&library, &trace)?;
-        println!("| {name} | {rust:.1} | {c:.1} | {:.2} |", c / rust);
-        worst = worst.max(c / rust);
+        let [rust, c, ratio] = race(&library, &trace)?;
+        println!("| {name} | {rust:.1} | {c:.1} | {ratio:.2} |");
+        worst = worst.max(ratio);
     }
     let verdict = if worst <= TARGET { "met" } else { "MISSED" };
     println!("\n- {verdict}: C over Rust, worst trace: {worst:.2} (at most {TARGET})");
@@ -40,7 +40,8 @@ fn main() -> Result<()> {
 }
 
 /// The two take turns, so that a noisy moment falls on both. Each turn's second pass counts.
-fn race(library: &Library, trace: &Trace) -> Result<[f64; 2]> {
+/// Returns the medians of Rust's time, C's time, and each round's ratio.
+fn race(library: &Library, trace: &Trace) -> Result<[f64; 3]> {
     let platform = Platform::builder().backend(Backend::Host).build()?;
     let pool = platform.pool(0)?;
     let mut device = ptr::null_mut();
@@ -73,14 +74,18 @@ fn race(library: &Library, trace: &Trace) -> Result<[f64; 2]> {
     let c = || pass(trace, c_allocate, c_free);
     let turn = |pass: &dyn Fn() -> f64| [pass(), pass()][1];
     let rounds: Vec<_> = (0..WARM_UP + ROUNDS)
-        .map(|_| [turn(&rust), turn(&c)])
+        .map(|_| (turn(&rust), turn(&c)))
+        .map(|(rust, c)| [rust, c, c / rust])
         .collect();
     // SAFETY: it is not used again.
     ensure!(unsafe { close(device) } == 0, "buffers were left");
-    Ok([0, 1].map(|side| {
-        let mut times: Vec<_> = rounds[WARM_UP..].iter().map(|round| round[side]).collect();
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
+    Ok([0, 1, 2].map(|column| {
+        let mut values: Vec<_> = rounds[WARM_UP..]
+            .iter()
+            .map(|round| round[column])
+            .collect();
+        values.sort_by(f64::total_cmp);
+        values[ROUNDS / 2]
     }))
 }
 

@@ -1,12 +1,19 @@
 //! Buffers that are known by their addresses alone.
+//!
+//! An address has one slot, where it costs one atomic operation and no search. If the slot is
+//! taken, the buffer spills into a map, under the slot's lock.
+
+mod slot;
 
 use crate::{Buffer, Error, ErrorKind, Result, Stream, invalid};
-use dashmap::{DashMap, Entry};
+use dashmap::DashMap;
+use slot::Slot;
 use std::fmt;
 use std::hash::{BuildHasherDefault, Hasher};
 
-/// A pool has one lock, so more would only spread the entries over more cache lines.
-const SHARDS: usize = 4;
+const SLOTS: usize = 4096;
+/// The golden ratio, as a fraction of 2^64.
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Owns buffers for an engine that frees by address. Any thread may use it, and dropping it frees
 /// the buffers that are left.
@@ -25,14 +32,16 @@ const SHARDS: usize = 4;
 /// # stowage::Result::<()>::Ok(())
 /// ```
 pub struct AddressTable {
-    buffers: DashMap<u64, Buffer, BuildHasherDefault<AddressHasher>>,
+    slots: Box<[Slot]>,
+    spill: DashMap<u64, Buffer, BuildHasherDefault<AddressHasher>>,
 }
 
 impl AddressTable {
-    /// An empty table.
+    /// An empty table, which takes 256 KiB.
     pub fn new() -> Self {
         Self {
-            buffers: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
+            slots: (0..SLOTS).map(|_| Slot::default()).collect(),
+            spill: DashMap::default(),
         }
     }
 
@@ -43,12 +52,16 @@ impl AddressTable {
         let Some(address) = buffer.device_address() else {
             return without_address(buffer);
         };
-        match self.buffers.entry(address) {
-            Entry::Vacant(vacant) => {
-                vacant.insert(buffer);
-                Ok(address)
+        let refused = self.slot(address).with(|held, spilled| {
+            if held.is_some() || *spilled != 0 {
+                return self.insert_among_others(held, spilled, address, buffer);
             }
-            Entry::Occupied(_) => Err(taken(address)),
+            *held = Some((address, buffer));
+            None
+        });
+        match refused {
+            None => Ok(address),
+            Some(_) => Err(taken(address)),
         }
     }
 
@@ -56,7 +69,11 @@ impl AddressTable {
     /// nothing.
     #[inline]
     pub fn remove(&self, address: u64) -> Result<Buffer> {
-        match self.buffers.remove(&address) {
+        let found = self.slot(address).with(|held, spilled| {
+            (held.take_if(|held| held.0 == address))
+                .or_else(|| self.spill.remove(&address).inspect(|_| *spilled -= 1))
+        });
+        match found {
             Some((_, buffer)) => Ok(buffer),
             None if address == 0 => Ok(Buffer::empty()),
             None => Err(unknown(address)),
@@ -65,8 +82,8 @@ impl AddressTable {
 
     /// Calls [`Buffer::use_on`] on the buffer that starts at `address`.
     pub fn use_on(&self, address: u64, stream: &Stream) -> Result<()> {
-        match self.buffers.get(&address) {
-            Some(buffer) => buffer.use_on(stream),
+        match self.inspect(address, |buffer| buffer.use_on(stream)) {
+            Some(result) => result,
             None if address == 0 => Ok(()),
             None => Err(unknown(address)),
         }
@@ -74,17 +91,52 @@ impl AddressTable {
 
     /// Whether a buffer here starts at `address`.
     pub fn contains(&self, address: u64) -> bool {
-        self.buffers.contains_key(&address)
+        self.inspect(address, |_| ()).is_some()
     }
 
-    /// How many buffers are here.
+    /// How many buffers are here. It visits every slot.
     pub fn len(&self) -> usize {
-        self.buffers.len()
+        let held = |slot: &&Slot| slot.with(|held, _| held.is_some());
+        self.slots.iter().filter(held).count() + self.spill.len()
     }
 
     /// Whether no buffer is here.
     pub fn is_empty(&self) -> bool {
-        self.buffers.is_empty()
+        self.len() == 0
+    }
+
+    #[inline]
+    fn slot(&self, address: u64) -> &Slot {
+        &self.slots[(address.wrapping_mul(MULTIPLIER) >> (u64::BITS - SLOTS.ilog2())) as usize]
+    }
+
+    fn inspect<T>(&self, address: u64, look: impl FnOnce(&Buffer) -> T) -> Option<T> {
+        self.slot(address).with(|held, _| match held {
+            Some((start, buffer)) if *start == address => Some(look(buffer)),
+            _ => self.spill.get(&address).map(|buffer| look(&buffer)),
+        })
+    }
+
+    /// Returns the buffer if its address is here already, to be freed outside the lock.
+    #[inline(never)]
+    fn insert_among_others(
+        &self,
+        held: &mut Option<(u64, Buffer)>,
+        spilled: &mut u32,
+        address: u64,
+        buffer: Buffer,
+    ) -> Option<Buffer> {
+        if held.as_ref().is_some_and(|held| held.0 == address)
+            || *spilled != 0 && self.spill.contains_key(&address)
+        {
+            return Some(buffer);
+        }
+        // The older one goes, since most buffers die young.
+        if let Some((start, older)) = held.replace((address, buffer)) {
+            self.spill.insert(start, older);
+            *spilled += 1;
+        }
+        None
     }
 }
 
@@ -133,7 +185,7 @@ struct AddressHasher(u64);
 impl Hasher for AddressHasher {
     #[inline]
     fn write_u64(&mut self, address: u64) {
-        let product = u128::from(self.0 ^ address) * 0x9e37_79b9_7f4a_7c15;
+        let product = u128::from(self.0 ^ address) * u128::from(MULTIPLIER);
         self.0 = product as u64 ^ (product >> 64) as u64;
     }
 
@@ -178,7 +230,9 @@ mod tests {
     fn of_racing_frees_exactly_one_gets_the_buffer() {
         let (pool, table) = (pool(Backend::Host), AddressTable::new());
         let insert = |size| table.insert(pool.allocate(size).unwrap()).unwrap();
-        let addresses: Vec<_> = (1..=2000).map(insert).collect();
+        let addresses: Vec<_> = (1..=10_000).map(insert).collect();
+        assert_eq!(table.len(), 10_000);
+        assert!(addresses.iter().all(|&at| table.contains(at)));
         let won = std::sync::Mutex::new(Vec::new());
         on_eight_threads(|| {
             for buffer in addresses.iter().flat_map(|&at| table.remove(at)) {
@@ -187,7 +241,7 @@ mod tests {
         });
         let mut won = won.into_inner().unwrap();
         won.sort_unstable();
-        assert!(won.into_iter().eq(1..=2000));
+        assert!(won.into_iter().eq(1..=10_000));
         assert_eq!(pool.stats().live_buffers, 0);
     }
 
@@ -200,6 +254,18 @@ mod tests {
         assert!(table.contains(address));
         drop(table);
         assert_eq!(pool.stats().live_buffers, 0);
+    }
+
+    #[test]
+    fn an_address_is_refused_twice_in_its_slot_and_after_it_has_spilled() {
+        let (pool, table) = (pool(Backend::Host), AddressTable::new());
+        let (mut held, mut spilled) = (None, 0);
+        let mut refuses = |address| {
+            let buffer = pool.allocate(64).unwrap();
+            (table.insert_among_others(&mut held, &mut spilled, address, buffer)).is_some()
+        };
+        assert_eq!([1, 1, 2, 1].map(&mut refuses), [false, true, false, true]);
+        assert_eq!(pool.stats().live_buffers, 2);
     }
 
     #[test]
