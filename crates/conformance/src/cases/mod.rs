@@ -1,7 +1,7 @@
 //! The cases, each a function named for the behaviour that it checks.
 //!
 //! To add a kind, write a module and list its functions here. A case skips with `need` where the
-//! device lacks an ability. A new ability of the executor is also forwarded in `watched.rs`.
+//! device lacks an ability. A new ability of the executor is also forwarded in `watched`.
 
 mod data;
 mod driver;
@@ -9,7 +9,9 @@ mod fences;
 mod limits;
 mod pages;
 mod placement;
+mod plans;
 mod streams;
+mod textures;
 mod threads;
 
 use crate::check::Check;
@@ -62,6 +64,14 @@ pub(crate) fn pool_cases() -> Named<fn(&Rig) -> Check> {
         streams::a_declared_use_delays_reuse,
         streams::dropped_streams_give_their_memory_up,
         streams::teardown_waits_for_pending_work,
+        textures::textures_keep_their_texels,
+        textures::texture_views_share_bytes_or_say_why_not,
+        textures::wide_and_tall_textures_are_reused,
+        textures::textures_and_buffers_share_the_limit,
+        textures::oversized_textures_change_nothing,
+        textures::a_pending_texture_reaches_no_other_stream,
+        textures::a_texture_view_waits_for_its_buffers_work,
+        plans::planned_tensors_keep_their_values_while_live,
         threads::threads_keep_their_own_data,
         threads::another_thread_can_free_and_trim,
     ]

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use stowage_core::{
-    DeviceInfo, Error, ErrorKind, Executor, Paging, Result, Space, Transfers, VirtualMemory,
+    DeviceInfo, Error, ErrorKind, Executor, Paging, Result, Space, Textures, Transfers,
+    VirtualMemory,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,6 +33,8 @@ pub enum Flaw {
     CopyStopsAt16MiB,
     UnmapTakesNextPage,
     RemapWipesTheGap,
+    IgnoresPitch,
+    RowsOverlap,
     Panics,
 }
 
@@ -71,6 +74,7 @@ impl Bytes {
     }
 }
 
+#[derive(Clone)]
 pub struct Memory {
     bytes: Bytes,
     address: u64,
@@ -129,7 +133,7 @@ impl Flawed {
         }
     }
 
-    fn pick<T>(&self, flaw: Flaw, wrong: T, right: T) -> T {
+    pub fn pick<T>(&self, flaw: Flaw, wrong: T, right: T) -> T {
         if self.flaw == flaw { wrong } else { right }
     }
 
@@ -232,6 +236,10 @@ unsafe impl Executor for Flawed {
 
     fn free_memory(&self) -> Option<u64> {
         Some(TOTAL.saturating_sub(self.taken.load(SeqCst)))
+    }
+
+    fn textures(&self) -> Option<&dyn Textures<Self>> {
+        Some(self)
     }
 
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {

@@ -1,6 +1,7 @@
 //! Proof that the suite bites: each flaw fails the cases meant for it, which pass without it.
 
 mod flawed;
+mod textures;
 
 use flawed::{Flaw, Flawed};
 use std::time::Duration;
@@ -40,8 +41,9 @@ caught! {
     memory_given_twice: SharedMemory by live_buffers_never_overlap;
     an_eager_fence: FenceAlwaysPasses by a_fence_waits_for_stalled_work,
         pending_memory_reaches_no_other_stream, a_declared_use_delays_reuse,
-        teardown_waits_for_pending_work;
-    unordered_streams: OrderAfterDoesNothing by a_second_stream_waits_for_the_first;
+        teardown_waits_for_pending_work, a_pending_texture_reaches_no_other_stream;
+    unordered_streams: OrderAfterDoesNothing by a_second_stream_waits_for_the_first,
+        a_texture_view_waits_for_its_buffers_work;
     a_wide_fill: FillsWholeWords by fills_touch_exactly_their_range;
     a_fill_out_of_order: FillOvertakes by a_stream_runs_its_work_in_order;
     an_upload_out_of_order: UploadOvertakes by an_upload_is_done_with_its_source;
@@ -49,6 +51,8 @@ caught! {
     a_misplaced_download: DownloadIgnoresOffset by reads_return_exactly_their_range;
     a_short_copy: CopyDropsLastByte by copies_touch_exactly_their_range;
     a_truncated_large_copy: CopyStopsAt16MiB by large_transfers_arrive_whole;
+    a_wrong_pitch: IgnoresPitch by texture_views_share_bytes_or_say_why_not;
+    overlapping_rows: RowsOverlap by textures_keep_their_texels;
     a_wide_unmap: UnmapTakesNextPage by mapped_pieces_act_as_one_range;
     a_wide_move: RemapWipesTheGap by a_moved_piece_leaves_its_neighbours_alone;
 }

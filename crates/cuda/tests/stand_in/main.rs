@@ -7,6 +7,7 @@ mod adoption;
 mod capture;
 mod failures;
 mod strictness;
+mod tensors;
 
 use stowage_conformance::Suite;
 use stowage_core::ErrorKind;

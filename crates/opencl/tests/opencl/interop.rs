@@ -9,7 +9,7 @@ use stowage_core::{Buffer, Device, ErrorKind, Request};
 use stowage_opencl::{OpenCl, OpenClBufferExt, OpenClStreamExt};
 use stowage_pool::Policy;
 
-fn engine() -> Option<(Context, Device)> {
+pub fn engine() -> Option<(Context, Device)> {
     let id = open()?.raw_device();
     let context = Context::from_device(&id.into()).unwrap();
     // SAFETY: both handles are valid.

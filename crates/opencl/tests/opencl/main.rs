@@ -6,26 +6,30 @@
 
 mod interop;
 mod stalled;
+mod textures;
 
 use std::io::Write;
 use stowage_conformance::Suite;
 use stowage_core::{Device, ErrorKind};
 use stowage_opencl::OpenCl;
 
-/// Without a driver it says so and gives `None`, or fails in CI.
+/// Says why a test is skipped, or fails in CI.
+fn skip(reason: &str) {
+    assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{reason}");
+    let test = std::thread::current();
+    writeln!(
+        std::io::stderr(),
+        "skipped {}: {reason}",
+        test.name().unwrap()
+    )
+    .unwrap();
+}
+
+/// Without a driver it skips and gives `None`.
 fn open() -> Option<OpenCl> {
     match OpenCl::new(0) {
-        Err(error)
-            if error.kind() == ErrorKind::Unavailable
-                && std::env::var("CI").as_deref() != Ok("true") =>
-        {
-            let test = std::thread::current();
-            writeln!(
-                std::io::stderr(),
-                "skipped {}: {error}",
-                test.name().unwrap()
-            )
-            .unwrap();
+        Err(error) if error.kind() == ErrorKind::Unavailable => {
+            skip(&error.to_string());
             None
         }
         result => Some(result.unwrap()),

@@ -74,6 +74,10 @@ fn conforms(builder: VulkanBuilder) {
         .run();
     println!("{report}");
     report.assert_passed();
+    assert_eq!(
+        report.skips().find(|skip| skip.case.contains("texture")),
+        None
+    );
 }
 
 #[test]
@@ -84,6 +88,19 @@ fn the_conformance_suite_passes() {
 #[test]
 fn the_conformance_suite_passes_with_forced_staging_and_device_addresses() {
     validated(|builder| conforms(builder.force_staging(true).device_addresses(true)));
+}
+
+#[test]
+fn the_texture_cases_pass_with_optimal_tiling() {
+    validated(|builder| {
+        let suite = Suite::new(|| builder.clone().optimal_tiling(true).build(0));
+        let report = suite.stall(Vulkan::stall).only("texture").run();
+        report.assert_passed();
+        assert!(
+            report.skips().any(|skip| skip.case.contains("view")),
+            "{report}"
+        );
+    });
 }
 
 #[test]

@@ -1,0 +1,165 @@
+//! From a tensor's description to a pool's memory.
+
+use crate::idle_images::IdleImages;
+use crate::storage::Storage;
+use crate::{DType, Tensor, TensorDesc, invalid, unsupported};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use stowage_core::{Buffer, ErrorKind, Image, Pool, Request, Result, Space};
+
+const DEFAULT_MAX_IDLE_IMAGE_BYTES: u64 = 256 << 20;
+
+/// Makes [`Tensor`]s from one pool, within its limits. Clones are the same allocator, and any
+/// thread may use it.
+///
+/// Where the device can lay an image over a buffer, textures are buffers of the pool. Elsewhere,
+/// dropped images are kept here for the next texture of their format, width and height.
+#[derive(Debug, Clone)]
+pub struct TensorAllocator {
+    pool: Pool,
+    images: Arc<IdleImages>,
+}
+
+impl TensorAllocator {
+    /// An allocator on `pool`, which others may use too.
+    pub fn new(pool: &Pool) -> Self {
+        let images = Arc::new(IdleImages::default());
+        images
+            .max_bytes
+            .store(DEFAULT_MAX_IDLE_IMAGE_BYTES, Relaxed);
+        let pool = pool.clone();
+        Self { pool, images }
+    }
+
+    /// Allocates a tensor of stale bytes for the device's default stream.
+    pub fn allocate(&self, desc: &TensorDesc) -> Result<Tensor> {
+        self.allocate_with(desc, Request::new(0))
+    }
+
+    /// Allocates at least `size` bytes, as [one axis](TensorDesc::of_bytes) of `hint`.
+    pub fn allocate_bytes(&self, size: u64, alignment: u64, hint: DType) -> Result<Tensor> {
+        let request = Request::new(0).alignment(alignment);
+        self.allocate_with(&TensorDesc::of_bytes(size, hint)?, request)
+    }
+
+    /// Allocates a tensor with a request's stream, name and other options. Its size is ignored.
+    pub fn allocate_with(&self, desc: &TensorDesc, request: Request<'_>) -> Result<Tensor> {
+        let device = self.pool.device();
+        let Some((image, layout)) = desc.image().zip(desc.image_layout(device)?) else {
+            let buffer = self.buffer(request.size(desc.size()))?;
+            return Ok(Tensor::whole(
+                desc,
+                Storage::new(buffer, None, device),
+                None,
+            ));
+        };
+        if self.pool.space() != Space::Device {
+            let space = self.pool.space();
+            return Err(unsupported(format!(
+                "{desc}: {space} memory has no textures"
+            )));
+        }
+        // An empty request checks the stream, the space and the alignment.
+        self.pool.allocate(request.size(0))?;
+        let (stream, alignment, retry, zeroed) = request.image_options();
+        let stream = &stream
+            .cloned()
+            .map_or_else(|| device.default_stream(), Ok)?;
+        let mut tensor = if layout.in_buffer {
+            let request = request
+                .size(layout.size)
+                .zeroed(zeroed && layout.pitch.is_some());
+            let mut buffer = self.buffer(request.alignment(alignment.max(layout.alignment)))?;
+            let image = Image::over(&mut buffer, 0, image, stream)?;
+            Tensor::whole(desc, Storage::new(buffer, None, device), Some(image))
+        } else {
+            let lease =
+                self.making_room(retry, |_| self.images.lease(&self.pool, image, stream))?;
+            Tensor::whole(
+                desc,
+                Storage::new(Buffer::empty(), Some(lease), device),
+                None,
+            )
+        };
+        if zeroed && layout.pitch.is_none() {
+            tensor.write(stream, &crate::tensor::zeros(desc.size())?)?;
+        }
+        Ok(tensor)
+    }
+
+    /// Makes a tensor of `uint8` from a buffer of any pool of this device, to take views of.
+    pub fn adopt(&self, buffer: Buffer) -> Result<Tensor> {
+        let device = self.pool.device();
+        if buffer.device().is_some_and(|other| other != device) {
+            let message = format!("{buffer:?} is of another device than {:?}", self.pool);
+            return Err(invalid(message));
+        }
+        let desc = TensorDesc::of_bytes(buffer.size(), DType::U8)?;
+        Ok(Tensor::whole(
+            &desc,
+            Storage::new(buffer, None, device),
+            None,
+        ))
+    }
+
+    /// The pool that it draws on.
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// The bytes of the pool's live buffers and of this allocator's live images, padding included.
+    pub fn used_bytes(&self) -> u64 {
+        self.pool.stats().live_bytes + self.images.live_bytes.load(Relaxed)
+    }
+
+    /// The pool's calls for memory to the driver, and the images that took memory of their own.
+    pub fn driver_calls(&self) -> u64 {
+        self.pool.stats().driver_calls + self.images.created.load(Relaxed)
+    }
+
+    /// The bytes of the images kept for reuse, which are among the pool's held bytes.
+    pub fn idle_image_bytes(&self) -> u64 {
+        self.images.bytes()
+    }
+
+    /// Bounds the images kept for reuse; the default is 256 MiB. The oldest go first. One that a
+    /// stream is still using stays until a later free or trim.
+    pub fn set_max_idle_image_bytes(&self, bytes: u64) {
+        self.images.max_bytes.store(bytes, Relaxed);
+        self.images.keep_bound();
+    }
+
+    /// Gives idle images and the pool's idle memory back to the driver.
+    pub fn trim(&self) -> Result<()> {
+        self.images.shrink_to(0, self.pool.device().retry_timeout());
+        self.pool.trim()
+    }
+
+    fn buffer(&self, request: Request<'_>) -> Result<Buffer> {
+        let (_, _, retry, _) = request.image_options();
+        self.making_room(retry, |retry| self.pool.allocate(request.retry(retry)))
+    }
+
+    /// The pool cannot see idle images, so they go before it starts to wait, and once more after.
+    fn making_room<T>(&self, retry: bool, attempt: impl Fn(bool) -> Result<T>) -> Result<T> {
+        let full = |result: &Result<T>| {
+            (result.as_ref()).is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
+        };
+        let give_up_images = || {
+            let patience = retry.then(|| self.pool.device().retry_timeout());
+            self.images.shrink_to(0, patience.unwrap_or(Duration::ZERO))
+        };
+        if retry && self.images.bytes() != 0 {
+            let first = attempt(false);
+            if !full(&first) {
+                return first;
+            }
+            give_up_images();
+        }
+        match attempt(retry) {
+            result if full(&result) && give_up_images() => attempt(false),
+            result => result,
+        }
+    }
+}
