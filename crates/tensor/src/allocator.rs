@@ -113,9 +113,9 @@ impl TensorAllocator {
         self.pool.stats().live_bytes + self.images.live_bytes.load(Relaxed)
     }
 
-    /// The pool's calls for memory to the driver, and the images that took memory of their own.
-    pub fn driver_calls(&self) -> u64 {
-        self.pool.stats().driver_calls + self.images.created.load(Relaxed)
+    /// How many images have taken memory of their own. The pool's driver calls do not count them.
+    pub fn images_created(&self) -> u64 {
+        self.images.created.load(Relaxed)
     }
 
     /// The bytes of the images kept for reuse, which are among the pool's held bytes.

@@ -237,7 +237,7 @@ impl Drop for Image {
         } else if let Err(error) = self.synchronize()
             && !self.device.is_lost()
         {
-            tracing::warn!(%error, "could not wait for a texture; it is kept until the device goes");
+            tracing::warn!(%error, "could not wait for a dropped texture's streams");
             self.device.0.retire_image(object);
         }
     }

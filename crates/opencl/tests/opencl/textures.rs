@@ -100,9 +100,9 @@ fn idle_images_stay_within_their_bound() {
             assert!(tensors.idle_image_bytes() <= 100_000);
         }
         assert_eq!(tensors.idle_image_bytes() == 0, shares(device));
-        let calls = tensors.driver_calls();
+        let calls = tensors.images_created();
         let last = tensors.allocate(&texture(39, 64)).unwrap();
-        assert_eq!(tensors.driver_calls(), calls);
+        assert_eq!(tensors.images_created(), calls);
         assert_eq!(tensors.used_bytes(), last.footprint());
         let pool = tensors.pool().clone();
         drop((tensors, last));

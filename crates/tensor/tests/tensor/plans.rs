@@ -54,7 +54,10 @@ fn an_empty_plan_takes_no_memory() {
     let (tensors, _) = host();
     let bound = BoundPlan::new(&tensors, plan(&[])).unwrap();
     assert_eq!(
-        (bound.plan().arena_sizes(), tensors.driver_calls()),
+        (
+            bound.plan().arena_sizes(),
+            tensors.pool().stats().driver_calls
+        ),
         (&[0][..], 0)
     );
 }

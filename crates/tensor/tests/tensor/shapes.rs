@@ -29,7 +29,7 @@ fn scalars_and_empty_tensors_work() {
         empty.write::<f32>(&stream, &[]).unwrap();
         assert_eq!(empty.with_slice(|all: &mut [f32]| all.len()).unwrap(), 0);
     }
-    assert_eq!(tensors.driver_calls(), 0);
+    assert_eq!(tensors.pool().stats().driver_calls, 0);
     let scalar = crate::counting(&tensors, &stream, &global(&[], DType::F32));
     assert_eq!(crate::floats(&scalar, &stream), [0.0]);
 }
@@ -53,7 +53,10 @@ fn overflow_is_an_error_that_reaches_no_driver() {
         InvalidInput,
         "alignment",
     );
-    assert_eq!((tensors.driver_calls(), tensors.used_bytes()), (0, 0));
+    assert_eq!(
+        (tensors.pool().stats().driver_calls, tensors.used_bytes()),
+        (0, 0)
+    );
     tensors.allocate_bytes(1024, 1, DType::U8).unwrap();
 }
 
