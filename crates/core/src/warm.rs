@@ -3,7 +3,7 @@
 
 use crate::device::RegionCore;
 pub use crate::lock::{Guard, Lock};
-use crate::{Block, StreamId};
+use crate::{Block, StreamId, Supply};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -78,6 +78,8 @@ pub fn share<C: Cache>(cache: C) -> Arc<Lock<Tallied<C>>> {
 #[derive(Clone)]
 pub struct WarmPath {
     pub(crate) state: Arc<Lock<Tallied<dyn Cache>>>,
+    /// The address of the ledger of the cache's supply.
+    pub(crate) ledger: usize,
     /// The same state, which `take` and `put` know the type of.
     thin: NonNull<()>,
     take: unsafe fn(NonNull<()>, u64, StreamId, &mut u32) -> Place,
@@ -94,9 +96,10 @@ unsafe impl Sync for WarmPath {}
 type Place = Option<(NonNull<RegionCore>, u64)>;
 
 impl WarmPath {
-    /// Offers a cache to the one pool that its allocator belongs to.
-    pub fn new<C: Cache>(state: &Arc<Lock<Tallied<C>>>) -> Self {
+    /// Offers a cache of memory from `supply` to the pool of that supply.
+    pub fn new<C: Cache>(state: &Arc<Lock<Tallied<C>>>, supply: &Supply) -> Self {
         Self {
+            ledger: Arc::as_ptr(&supply.ledger).addr(),
             state: state.clone(),
             thin: NonNull::from(&**state).cast(),
             take: take::<C>,
@@ -114,8 +117,8 @@ impl WarmPath {
     }
 
     /// The path of an allocator that offers none.
-    pub(crate) fn closed() -> Self {
-        let path = Self::new(&share(NoCache));
+    pub(crate) fn closed(supply: &Supply) -> Self {
+        let path = Self::new(&share(NoCache), supply);
         path.state.lock().tally.detours = 1;
         path
     }

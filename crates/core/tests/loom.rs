@@ -112,7 +112,7 @@ unsafe impl Allocator for Caching {
     }
 
     fn warm_path(&self) -> Option<WarmPath> {
-        Some(WarmPath::new(&self.1))
+        Some(WarmPath::new(&self.1, &self.0))
     }
 }
 

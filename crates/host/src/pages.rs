@@ -1,9 +1,11 @@
 //! Virtual memory on Linux.
 //!
 //! A reservation is one readable and writable mapping with no swap reserved, so mapping a piece is
-//! only bookkeeping: its pages arrive at the first touch.
+//! only bookkeeping: its pages arrive at the first touch. A piece smaller than a huge page must
+//! not make a whole one resident. Advice and moves both split the mapping, of which a process has
+//! only some 65,000, so they are applied to whole huge pages alone.
 
-use crate::memory::refusal;
+use crate::memory::{HUGE_PAGE, refusal};
 use crate::{Host, HostMemory};
 use std::io;
 use stowage_core::{Result, VirtualMemory};
@@ -13,30 +15,20 @@ unsafe impl VirtualMemory<Host> for Host {
     fn reserve(&self, size: u64) -> Result<HostMemory> {
         let mut options = memmap2::MmapOptions::new();
         options.no_reserve_swap();
-        let reservation = HostMemory::map(size, options)?;
-        // A piece smaller than a huge page must not make a whole one resident: `map` opts in.
-        // SAFETY: the range is the reservation's, and the advice changes no contents.
-        unsafe {
-            libc::madvise(
-                reservation.at(0).cast(),
-                size as usize,
-                libc::MADV_NOHUGEPAGE,
-            )
-        };
-        Ok(reservation)
+        HostMemory::map(size, options)
     }
 
     unsafe fn map(&self, reservation: &HostMemory, offset: u64, size: u64) -> Result<()> {
-        if (offset | size).is_multiple_of(crate::memory::HUGE_PAGE) {
-            // SAFETY: as in `reserve`. If it is refused, small pages serve.
-            unsafe {
-                libc::madvise(
-                    reservation.at(offset).cast(),
-                    size as usize,
-                    libc::MADV_HUGEPAGE,
-                )
-            };
-        }
+        let advice = if (offset | size).is_multiple_of(HUGE_PAGE) {
+            libc::MADV_HUGEPAGE
+        } else {
+            libc::MADV_NOHUGEPAGE
+        };
+        let start = offset / HUGE_PAGE * HUGE_PAGE;
+        let len = (offset + size).next_multiple_of(HUGE_PAGE) - start;
+        // SAFETY: a reservation is whole huge pages, and advice changes no contents. If it is
+        // refused, the pages serve as they are.
+        unsafe { libc::madvise(reservation.at(start).cast(), len as usize, advice) };
         Ok(())
     }
 
@@ -58,11 +50,14 @@ unsafe impl VirtualMemory<Host> for Host {
         // DONTUNMAP leaves no hole for another thread's `mmap` to take.
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
         let (source, target, len) = (reservation.at(from), reservation.at(to), size as usize);
+        let is_huge = (from | to | size).is_multiple_of(HUGE_PAGE);
         // SAFETY: both ranges are ours, idle and apart.
-        if unsafe { libc::mremap(source.cast(), len, len, flags, target) } != libc::MAP_FAILED {
+        if is_huge
+            && unsafe { libc::mremap(source.cast(), len, len, flags, target) } != libc::MAP_FAILED
+        {
             return Ok(());
         }
-        // Kernels before 5.7 have no DONTUNMAP. Fresh pages cost more, but hold no more.
+        // Also for kernels before 5.7, which lack DONTUNMAP. Fresh pages cost more, but hold no more.
         // SAFETY: the caller's promise.
         unsafe {
             self.unmap(reservation, from, size)

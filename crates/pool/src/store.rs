@@ -30,7 +30,7 @@ impl Store {
     }
 
     pub fn warm_path(&self) -> WarmPath {
-        WarmPath::new(&self.stock)
+        WarmPath::new(&self.stock, &self.supply)
     }
 
     /// Keeps the bookkeeping within bounds, before a request that the warm path declined.

@@ -42,6 +42,10 @@ impl Holding {
 }
 
 impl RegionCore {
+    pub fn is_from(&self, supply: &Supply) -> bool {
+        Arc::ptr_eq(&self.holding.supply.ledger, &supply.ledger)
+    }
+
     pub fn native(&self) -> &Native {
         &*self.holding.memory.native
     }

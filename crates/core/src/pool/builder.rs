@@ -92,8 +92,12 @@ impl PoolBuilder {
         let allocator = Box::new(make(supply.clone())?);
         let warm = allocator
             .warm_path()
-            .filter(|_| self.max_idle.is_none() && !self.debug)
-            .unwrap_or_else(WarmPath::closed);
+            .filter(|warm| {
+                warm.ledger == Arc::as_ptr(&supply.ledger).addr()
+                    && self.max_idle.is_none()
+                    && !self.debug
+            })
+            .unwrap_or_else(|| WarmPath::closed(&supply));
         let shared = Arc::new(Shared {
             warm: if self.observer.is_some() {
                 warm.declining()

@@ -22,7 +22,19 @@ impl Shared {
     pub(super) fn find(&self, mut need: Need<'_>, retry: bool) -> Result<Block> {
         let device = &self.supply.device;
         device.0.check_alive()?;
-        self.check_can_fit(need.size)?;
+        let observe_failure = || {
+            self.observe(|| Event::OutOfMemory {
+                size: need.size,
+                stream: need.stream,
+                name: need.name,
+            })
+        };
+        if let Err(error) = self.check_can_fit(need.size) {
+            if retry && need.size <= self.largest {
+                observe_failure();
+            }
+            return Err(error);
+        }
         if retry && !device.info().synchronous {
             need.patience = PATIENCE.min(device.retry_timeout());
         }
@@ -34,11 +46,7 @@ impl Shared {
         let error = Error::explained(self.explain(&need, &refusal));
         if retry {
             tracing::warn!(device = %device.info(), "{error}");
-            self.observe(|| Event::OutOfMemory {
-                size: need.size,
-                stream: need.stream,
-                name: need.name,
-            });
+            observe_failure();
         }
         Err(error)
     }
@@ -82,19 +90,31 @@ impl Shared {
 
     fn attempt(&self, need: &Need<'_>) -> Attempt {
         self.log_failure(self.collect(Duration::ZERO));
-        let alive = || self.supply.device.0.check_alive();
         match self.allocator.allocate(need) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => match alive() {
-                Ok(()) => Continue(error),
-                Err(lost) => Break(Err(lost)),
-            },
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                match self.supply.device.0.check_alive() {
+                    Ok(()) => Continue(error),
+                    Err(lost) => Break(Err(lost)),
+                }
+            }
             Err(error) => Break(Err(error)),
-            // On a lost device, pending memory counts as idle and must reach nobody.
-            Ok(block) => Break(alive().map(|()| block).inspect_err(|_| {
+            Ok(block) => Break(self.accept(block).inspect_err(|_| {
                 // SAFETY: it was never handed out.
                 self.log_failure(unsafe { self.allocator.deallocate(block) });
             })),
         }
+    }
+
+    fn accept(&self, block: Block) -> Result<Block> {
+        // Safe code can build an allocator on another pool's supply, whose streams are not ours.
+        // SAFETY: the block is live.
+        if !unsafe { block.region.as_ref() }.is_from(&self.supply) {
+            return Err(Error::invalid(
+                "the pool's allocator was made on another pool's supply",
+            ));
+        }
+        // On a lost device, pending memory counts as idle and must reach nobody.
+        self.supply.device.0.check_alive().map(|()| block)
     }
 
     /// The pools whose memory stands in this request's way. A full budget is its own affair.

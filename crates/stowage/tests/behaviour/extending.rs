@@ -76,6 +76,20 @@ fn a_users_allocator_gets_the_limit_statistics_and_stream_safety() {
 }
 
 #[test]
+fn an_allocator_on_another_pools_supply_serves_nothing() {
+    let mut stolen = None;
+    let first = Pool::builder(&stowage::Backend::Host.open(0).unwrap())
+        .build(|supply| Policy::BFC.allocator(stolen.insert(supply).clone()));
+    let second = Pool::builder(&stowage::Backend::Dry.open(0).unwrap())
+        .build(|_| Policy::bfc_preallocating(MIB).allocator(stolen.unwrap()));
+    assert_eq!(
+        second.unwrap().allocate(KIB).unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+    assert_eq!(first.unwrap().held_bytes(), 0);
+}
+
+#[test]
 fn the_counting_allocator_sees_every_call_of_each_device() {
     let counts = Counts::default();
     let builder = [0, 3]
