@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-const ALL: [&str; 5] = ["pools", "gpu", "cuda", "capi", "plan"];
+const ALL: [&str; 6] = ["pools", "gpu", "cuda", "capi", "tensor", "plan"];
 
 pub fn run(sh: &Shell, args: &[String]) -> Result<()> {
     match args {

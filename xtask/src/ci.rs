@@ -1,5 +1,6 @@
 //! Every check that a change must pass.
 
+use crate::installs::FEATURES;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -10,11 +11,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         "cargo clippy --workspace --all-targets --all-features -- -D warnings"
     )
     .run()?;
-    cmd!(
-        sh,
-        "cargo clippy --package stowage --no-default-features -- -D warnings"
-    )
-    .run()?;
+    feature_combinations(sh)?;
     cmd!(sh, "cargo doc --workspace --no-deps --all-features")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
@@ -28,7 +25,21 @@ pub fn run(sh: &Shell) -> Result<()> {
         conformance(sh, backend, "0")?;
         replay_traces(sh, backend)?;
     }
+    crate::installs::run(sh)?;
     crate::embed::run(sh)
+}
+
+fn feature_combinations(sh: &Shell) -> Result<()> {
+    for chosen in 0..1 << FEATURES.len() {
+        let features: Vec<_> = (0..)
+            .zip(FEATURES)
+            .filter(|(bit, _)| chosen >> bit & 1 == 1)
+            .map(|(_, feature)| feature)
+            .collect();
+        let features = features.join(",");
+        cmd!(sh, "cargo clippy --quiet --package stowage --no-default-features --features={features} -- -D warnings").run()?;
+    }
+    Ok(())
 }
 
 pub fn conformance(sh: &Shell, backend: &str, device: &str) -> Result<()> {

@@ -4,6 +4,7 @@ mod bench;
 mod bundle;
 mod ci;
 mod embed;
+mod installs;
 mod stress;
 
 use anyhow::Result;
@@ -16,7 +17,7 @@ use xshell::Shell;
 enum Task {
     /// Run every check; .ci/run first installs what they need
     Ci,
-    /// Run the benchmarks: all, or one of pools, gpu, cuda, capi and plan
+    /// Run the benchmarks: all, or one of pools, gpu, cuda, capi, tensor and plan
     Bench {
         /// The benchmark and its own arguments. Anything else goes to `pools`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -40,6 +41,8 @@ enum Task {
     Loom,
     /// Put ready-built check and benchmark programs in one folder, for a machine with no toolchain
     Bundle,
+    /// Build and run from packaged crates and from a git URL, outside the checkout
+    Installs,
     /// Run real engines on Stowage, installing them first
     Embed,
 }
@@ -54,6 +57,7 @@ fn main() -> Result<()> {
         Task::Soak { operations } => stress::soak(&sh, operations),
         Task::Loom => stress::loom(&sh),
         Task::Bundle => bundle::run(&sh),
+        Task::Installs => installs::run(&sh),
         Task::Embed => embed::run(&sh),
     }
 }

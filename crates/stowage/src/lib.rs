@@ -13,6 +13,45 @@
 //!
 //! A [`Platform`] has a [`Pool`] for each [`Device`], which hands out [`Buffer`]s by a [`Policy`].
 //! To add a backend, implement [`Executor`]; to add a policy, implement [`Allocator`].
+//!
+//! | Feature | Adds the module of that name, with |
+//! |---|---|
+//! | `cuda`, `opencl`, `vulkan` | A backend, and its handles for kernels |
+//! | `trace` (default) | Recording, traces and snapshots |
+//! | `tensor` | Tensors, textures and views |
+//! | `plan` | Offsets for a known graph; `tensor` binds them to memory |
+//! | `testing` | The conformance suite, a mock device and a counting allocator |
+//!
+//! # What does not compile
+//!
+//! A freed buffer cannot be used,
+//!
+//! ```compile_fail,E0382
+//! fn after_free(mut buffer: stowage::Buffer, stream: &stowage::Stream) {
+//!     drop(buffer);
+//!     let _ = buffer.fill(stream, 0);
+//! }
+//! ```
+//!
+//! a slice cannot outlive its buffer,
+//!
+//! ```compile_fail,E0505
+//! fn dangling(mut buffer: stowage::Buffer) {
+//!     let bytes = buffer.as_mut_slice().unwrap();
+//!     drop(buffer);
+//!     bytes[0] = 1;
+//! }
+//! ```
+//!
+//! and no work can be queued while one is held.
+//!
+//! ```compile_fail,E0499
+//! fn racing(mut buffer: stowage::Buffer, stream: &stowage::Stream) {
+//!     let bytes = buffer.as_mut_slice().unwrap();
+//!     let _ = buffer.fill(stream, 0);
+//!     bytes[0] = 1;
+//! }
+//! ```
 
 mod address_table;
 mod backend;
@@ -35,7 +74,11 @@ pub use stowage_cuda as cuda;
 pub use stowage_host::{Dry, Host, HostMemory};
 #[cfg(feature = "opencl")]
 pub use stowage_opencl as opencl;
+#[cfg(feature = "plan")]
+pub use stowage_plan as plan;
 pub use stowage_pool::Policy;
+#[cfg(feature = "tensor")]
+pub use stowage_tensor as tensor;
 #[cfg(feature = "trace")]
 pub use stowage_trace as trace;
 #[cfg(feature = "vulkan")]

@@ -9,3 +9,5 @@ mod pools {}
 mod settings {}
 #[doc = include_str!("../../../docs/streams.md")]
 mod streams {}
+#[doc = include_str!("../../../README.md")]
+mod readme {}
