@@ -33,7 +33,7 @@ impl VulkanBuilder {
         self
     }
 
-    /// Gives every texture the driver's own tiling, which GPUs sample faster. Textures still share
+    /// Gives every texture the driver's own tiling, which GPUs usually sample faster. Textures still share
     /// the pool with buffers, but there are no views between the two.
     pub fn optimal_tiling(mut self, optimal: bool) -> Self {
         self.optimal_tiling = optimal;

@@ -188,8 +188,11 @@ impl Buffer {
 
     #[inline]
     fn region(&self) -> Option<&RegionCore> {
+        if self.is_empty() {
+            return None;
+        }
         // SAFETY: an allocator keeps the regions of its live blocks.
-        (!self.is_empty()).then(|| unsafe { self.block.region.as_ref() })
+        Some(unsafe { self.block.region.as_ref() })
     }
 
     fn notes(&self) -> Option<&Notes> {
