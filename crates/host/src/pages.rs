@@ -8,14 +8,15 @@
 use crate::memory::{HUGE_PAGE, refusal};
 use crate::{Host, HostMemory};
 use std::io;
-use stowage_core::{Result, VirtualMemory};
+use stowage_core::{Error, ErrorKind, Result, VirtualMemory};
 
 // SAFETY: a reservation is private memory throughout, and each call changes only the range named.
 unsafe impl VirtualMemory<Host> for Host {
     fn reserve(&self, size: u64) -> Result<HostMemory> {
         let mut options = memmap2::MmapOptions::new();
         options.no_reserve_swap();
-        HostMemory::map(size, options)
+        // Too long a range is not always ENOMEM (valgrind says EINVAL), and a shorter one may do.
+        HostMemory::map(size, options).map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))
     }
 
     unsafe fn map(&self, reservation: &HostMemory, offset: u64, size: u64) -> Result<()> {
