@@ -47,10 +47,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     // A reader such as `head` has seen enough.
-    if !error
-        .downcast_ref()
-        .is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe)
-    {
+    if error.downcast_ref().map(io::Error::kind) != Some(ErrorKind::BrokenPipe) {
         eprintln!("error: {error:#}");
     }
     ExitCode::FAILURE

@@ -16,7 +16,8 @@ unsafe impl VirtualMemory<Host> for Host {
         let mut options = memmap2::MmapOptions::new();
         options.no_reserve_swap();
         // Too long a range is not always ENOMEM (valgrind says EINVAL), and a shorter one may do.
-        HostMemory::map(size, options).map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))
+        HostMemory::map(size, options)
+            .map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))
     }
 
     unsafe fn map(&self, reservation: &HostMemory, offset: u64, size: u64) -> Result<()> {
@@ -53,9 +54,8 @@ unsafe impl VirtualMemory<Host> for Host {
         let (source, target, len) = (reservation.at(from), reservation.at(to), size as usize);
         let is_huge = (from | to | size).is_multiple_of(HUGE_PAGE);
         // SAFETY: both ranges are ours, idle and apart.
-        if is_huge
-            && unsafe { libc::mremap(source.cast(), len, len, flags, target) } != libc::MAP_FAILED
-        {
+        let move_pages = || unsafe { libc::mremap(source.cast(), len, len, flags, target) };
+        if is_huge && move_pages() != libc::MAP_FAILED {
             return Ok(());
         }
         // Also for kernels before 5.7, which lack DONTUNMAP. Fresh pages cost more, but hold no more.

@@ -36,6 +36,7 @@ impl Platform {
     }
 
     /// The platform's name, such as `cuda`.
+    #[expect(clippy::misnamed_getters, reason = "`name` there is the device's")]
     pub fn name(&self) -> &str {
         &self.members[0].pool.device().info().platform
     }
