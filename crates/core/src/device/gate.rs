@@ -15,18 +15,18 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub fn is_open(&self) -> bool {
-        *self.captures.read() == 0
+        *self.captures.read_recursive() == 0
     }
 
     /// Runs a call that gives memory back, unless a capture is under way.
     pub(super) fn pass<T>(&self, release: impl FnOnce() -> T) -> Option<T> {
-        let captures = self.captures.read();
+        let captures = self.captures.read_recursive();
         (*captures == 0).then(release)
     }
 
     /// Releases a holding now, or when the last capture ends.
     pub(super) fn release(&self, holding: Holding) -> crate::Result<()> {
-        let captures = self.captures.read();
+        let captures = self.captures.read_recursive();
         if *captures == 0 {
             return holding.release();
         }

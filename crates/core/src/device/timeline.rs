@@ -82,11 +82,10 @@ impl Timelines {
             native: RwLock::new(Some(native.into())),
             state: Mutex::default(),
         });
-        self.streams
-            .lock()
-            .entry(id)
-            .or_insert_with(|| new.clone())
-            .clone()
+        let mut streams = self.streams.lock();
+        // A mark on the default stream passed while that did not exist. No later mark may equal it.
+        self.clock.fetch_add(1, SeqCst);
+        streams.entry(id).or_insert_with(|| new.clone()).clone()
     }
 
     fn all(&self) -> Vec<Arc<Timeline>> {

@@ -5,6 +5,7 @@
 //! `STOWAGE_SOAK_OPERATIONS` sets the length of the run.
 
 mod hasty;
+mod threads;
 mod world;
 
 use world::World;
