@@ -62,12 +62,14 @@ mod settings;
 pub use address_table::AddressTable;
 pub use backend::Backend;
 pub use builder::PlatformBuilder;
+pub use bytemuck::Pod;
 pub use platform::Platform;
 pub use stowage_core::{
     AddressSpace, Allocator, Array, Block, Budget, Buffer, Capture, Cause, Charge, Device,
-    DeviceInfo, Error, ErrorKind, Event, Executor, Holder, Idle, Mark, Need, Observer, OutOfMemory,
-    Paging, Pool, PoolBuilder, Pressure, RawBuffer, Region, Request, Reservation, Result, Size,
-    Space, Span, SpanState, Stats, Stream, StreamId, Supply, Transfers, Usage, VirtualMemory,
+    DeviceInfo, Error, ErrorKind, Event, Executor, Holder, Idle, Image, ImageDesc, ImageLayout,
+    ImageObject, Mark, Need, Observer, OutOfMemory, Paging, Pool, PoolBuilder, Pressure, RawBuffer,
+    Region, Request, Reservation, Result, Size, Space, Span, SpanState, Stats, Stream, StreamId,
+    Supply, TexelFormat, Textures, Transfers, Usage, VirtualMemory,
 };
 #[cfg(feature = "cuda")]
 pub use stowage_cuda as cuda;
@@ -87,8 +89,10 @@ pub use stowage_vulkan as vulkan;
 /// The conformance suite for backends, a strict mock device, and a counting allocator.
 #[cfg(feature = "testing")]
 pub mod testing {
-    pub use stowage_conformance::*;
-    pub use stowage_mock::*;
+    pub use stowage_conformance::{Outcome, Report, Suite, Verdict};
+    pub use stowage_mock::{
+        Counting, Counts, DeviceCount, Mock, MockFence, MockMemory, MockStream, Queue,
+    };
 }
 
 fn invalid(message: impl Into<String>) -> Error {
