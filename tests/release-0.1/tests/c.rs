@@ -1,0 +1,27 @@
+//! A C program with the header of 0.1 links against the present library, and runs.
+#![cfg(target_os = "linux")]
+
+use std::process::Command;
+
+#[test]
+fn the_c_program_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let built = std::env::current_exe()
+        .unwrap()
+        .with_file_name("libstowage_capi.so");
+    // Programs linked against 0.1 ask for this name.
+    std::os::unix::fs::symlink(built, folder.path().join("libstowage.so.0")).unwrap();
+    let compiler = Command::new("cc")
+        .current_dir(&folder)
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/c/program.c"))
+        .args(["libstowage.so.0", "-o", "program"])
+        .status();
+    assert!(compiler.unwrap().success());
+    let output = Command::new(folder.path().join("program"))
+        .env_clear()
+        .env("LD_LIBRARY_PATH", folder.path())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(output.stdout, b"done\n");
+}
