@@ -1,8 +1,9 @@
 //! The suite that every Stowage backend passes.
 //!
 //! ```
-//! use stowage_conformance::Suite;
-//! use stowage_host::Host;
+//! # mod stowage { pub use {stowage_conformance as testing, stowage_host::*}; }
+//! use stowage::testing::Suite;
+//! use stowage::Host;
 //!
 //! let report = Suite::new(|| Ok(Host::new(0))).run();
 //! println!("{report}");

@@ -11,9 +11,10 @@ use stowage_core::{Buffer, Error, ErrorKind, Result};
 /// [`Buffer::order_on`].
 ///
 /// ```
+/// # mod stowage { pub use {stowage_core::*, stowage_cuda as cuda}; }
 /// use cudarc::driver::{LaunchArgs, PushKernelArg};
-/// use stowage_core::Buffer;
-/// use stowage_cuda::cudarc_0_19::KernelArg;
+/// use stowage::Buffer;
+/// use stowage::cuda::cudarc_0_19::KernelArg;
 ///
 /// fn push<'a>(launch: &mut LaunchArgs<'a>, output: &'a KernelArg<'_>) {
 ///     launch.arg(output);

@@ -1,9 +1,9 @@
 //! Stowage's CUDA backend. It loads the driver at run time, and builds without a toolkit.
 //!
 //! ```
-//! use stowage_core::{Device, ErrorKind};
-//! use stowage_cuda::{Cuda, CudaBufferExt};
-//! use stowage_pool::Policy;
+//! # mod stowage { pub use {stowage_core::*, stowage_cuda as cuda, stowage_pool::*}; }
+//! use stowage::{Device, ErrorKind, Policy};
+//! use stowage::cuda::{Cuda, CudaBufferExt};
 //!
 //! match Cuda::new(0) {
 //!     Ok(cuda) => {

@@ -1,8 +1,9 @@
 //! Testing aids: a strict [`Mock`] device, and a [`Counting`] allocator.
 //!
 //! ```
-//! use stowage_mock::Mock;
-//! use stowage_pool::Policy;
+//! # mod stowage { pub use {stowage_mock as testing, stowage_pool::*}; }
+//! use stowage::testing::Mock;
+//! use stowage::Policy;
 //!
 //! let mock = Mock::new(0, 1 << 30);
 //! let device = mock.device()?;

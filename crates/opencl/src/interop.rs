@@ -90,8 +90,9 @@ impl OpenCl {
 ///
 /// It cannot outlive its buffer:
 /// ```compile_fail,E0505
+/// # mod stowage { pub use stowage_core::*; }
 /// # use stowage_opencl::OpenClBufferExt;
-/// let buffer = stowage_core::Buffer::empty();
+/// let buffer = stowage::Buffer::empty();
 /// let argument = buffer.sub_buffer().unwrap();
 /// drop(buffer);
 /// argument.raw();

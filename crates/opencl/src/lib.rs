@@ -1,12 +1,13 @@
 //! Stowage's OpenCL backend. The driver is loaded at run time, so building needs no SDK.
 //!
 //! ```
-//! use stowage_core::Device;
-//! use stowage_opencl::{OpenCl, OpenClBufferExt};
+//! # mod stowage { pub use {stowage_core::*, stowage_opencl as opencl, stowage_pool::*}; }
+//! use stowage::Device;
+//! use stowage::opencl::{OpenCl, OpenClBufferExt};
 //!
 //! let Ok(executor) = OpenCl::new(0) else { return Ok(()) };
 //! let device = Device::new(executor)?;
-//! let pool = stowage_pool::Policy::BFC.pool(&device)?;
+//! let pool = stowage::Policy::BFC.pool(&device)?;
 //! let mut buffer = pool.allocate(1024)?;
 //! buffer.fill(&device.default_stream()?, 7)?;
 //! assert!(!buffer.sub_buffer()?.raw().is_null());

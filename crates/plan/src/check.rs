@@ -31,7 +31,8 @@ pub enum Violation {
 /// The first [`Violation`] found.
 ///
 /// ```
-/// use stowage_plan::{Buffer, Placement, Violation, check};
+/// # mod stowage { pub use stowage_plan as plan; }
+/// use stowage::plan::{Buffer, Placement, Violation, check};
 ///
 /// let buffers = [Buffer::new(0..2, 8), Buffer::new(1..3, 8)];
 /// let at = |offset| [Placement::new(0, 0), Placement::new(0, offset)];

@@ -4,7 +4,8 @@
 //! bound, a given capacity or the end of its budget. Every [`Plan`] has passed [`check`].
 //!
 //! ```
-//! use stowage_plan::{Buffer, Planner};
+//! # mod stowage { pub use stowage_plan as plan; }
+//! use stowage::plan::{Buffer, Planner};
 //!
 //! let plan = Planner::new().plan(&[
 //!     Buffer::new(0..2, 1024).named("input"),

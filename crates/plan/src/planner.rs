@@ -15,7 +15,8 @@ const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// Settings for planning. With neither a time limit nor steps, it improves for up to a second.
 ///
 /// ```
-/// use stowage_plan::{Buffer, Error, Planner};
+/// # mod stowage { pub use stowage_plan as plan; }
+/// use stowage::plan::{Buffer, Error, Planner};
 ///
 /// let buffers = [Buffer::new(0..2, 600), Buffer::new(1..3, 500)];
 /// let plan = Planner::new().max_arena_bytes(1000).steps(10_000).plan(&buffers)?;

@@ -14,6 +14,9 @@
 //! A [`Platform`] has a [`Pool`] for each [`Device`], which hands out [`Buffer`]s by a [`Policy`].
 //! To add a backend, implement [`Executor`]; to add a policy, implement [`Allocator`].
 //!
+//! An engine with a context of its own wraps it with its backend's `adopt`, and gives the result to
+//! [`PlatformBuilder::executor`]. [`Policy::pool`] makes a pool with no platform, and so no settings.
+//!
 //! | Feature | Adds the module of that name, with |
 //! |---|---|
 //! | `cuda`, `opencl`, `vulkan` | A backend, and its handles for kernels |
@@ -62,6 +65,7 @@ mod settings;
 pub use address_table::AddressTable;
 pub use backend::Backend;
 pub use builder::PlatformBuilder;
+#[doc(no_inline)]
 pub use bytemuck::Pod;
 pub use platform::Platform;
 pub use stowage_core::{
@@ -72,18 +76,24 @@ pub use stowage_core::{
     Supply, TexelFormat, Textures, Transfers, Usage, VirtualMemory,
 };
 #[cfg(feature = "cuda")]
+#[doc(inline)]
 pub use stowage_cuda as cuda;
 pub use stowage_host::{Dry, Host, HostMemory};
 #[cfg(feature = "opencl")]
+#[doc(inline)]
 pub use stowage_opencl as opencl;
 #[cfg(feature = "plan")]
+#[doc(inline)]
 pub use stowage_plan as plan;
 pub use stowage_pool::Policy;
 #[cfg(feature = "tensor")]
+#[doc(inline)]
 pub use stowage_tensor as tensor;
 #[cfg(feature = "trace")]
+#[doc(inline)]
 pub use stowage_trace as trace;
 #[cfg(feature = "vulkan")]
+#[doc(inline)]
 pub use stowage_vulkan as vulkan;
 
 /// The conformance suite for backends, a strict mock device, and a counting allocator.

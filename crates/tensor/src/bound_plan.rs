@@ -10,8 +10,9 @@ use stowage_plan::{Plan, Planner};
 /// lifetime is safe, but reads or overwrites another's values.
 ///
 /// ```
-/// use stowage_plan::{Buffer, Planner};
-/// use stowage_tensor::{BoundPlan, DType, Scope, TensorAllocator, TensorDesc};
+/// # mod stowage { pub use {stowage_plan as plan, stowage_tensor as tensor}; }
+/// use stowage::plan::{Buffer, Planner};
+/// use stowage::tensor::{BoundPlan, DType, Scope, TensorAllocator, TensorDesc};
 /// # let device = stowage_core::Device::new(stowage_host::Host::new(0))?;
 /// # let pool = stowage_pool::Policy::BFC.pool(&device)?;
 ///

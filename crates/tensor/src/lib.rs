@@ -1,11 +1,12 @@
 //! Tensors in buffers or textures, from any Stowage pool, and views that share their memory.
 //!
 //! ```
-//! use stowage_core::Device;
-//! use stowage_tensor::{DType, Scope, TensorAllocator, TensorDesc};
+//! # mod stowage { pub use {stowage_core::*, stowage_tensor as tensor, stowage_host::*, stowage_pool::*}; }
+//! use stowage::Device;
+//! use stowage::tensor::{DType, Scope, TensorAllocator, TensorDesc};
 //!
-//! let device = Device::new(stowage_host::Host::new(0))?;
-//! let tensors = TensorAllocator::new(&stowage_pool::Policy::BFC.pool(&device)?);
+//! let device = Device::new(stowage::Host::new(0))?;
+//! let tensors = TensorAllocator::new(&stowage::Policy::BFC.pool(&device)?);
 //! let stream = device.default_stream()?;
 //!
 //! let desc = TensorDesc::new(&[2, 8, 4], DType::F32, "global.texture".parse()?)?;

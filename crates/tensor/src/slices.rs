@@ -12,7 +12,8 @@ impl Tensor {
     ///
     /// The slice cannot be kept:
     /// ```compile_fail,E0521
-    /// fn keep(tensor: &mut stowage_tensor::Tensor) {
+    /// # mod stowage { pub use stowage_tensor as tensor; }
+    /// fn keep(tensor: &mut stowage::tensor::Tensor) {
     ///     let mut kept: &mut [f32] = &mut [];
     ///     tensor.with_slice(|values: &mut [f32]| kept = values).unwrap();
     /// }

@@ -25,7 +25,8 @@ pub(crate) struct Storage {
 ///
 /// It cannot outlive its tensor:
 /// ```compile_fail,E0505
-/// fn launch(tensor: stowage_tensor::Tensor) {
+/// # mod stowage { pub use stowage_tensor as tensor; }
+/// fn launch(tensor: stowage::tensor::Tensor) {
 ///     let buffer = tensor.buffer().unwrap();
 ///     drop(tensor);
 ///     buffer.device_address();

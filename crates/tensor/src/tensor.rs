@@ -47,7 +47,8 @@ impl Tensor {
 
     /// The image of a texture that is not empty. It cannot outlive the tensor:
     /// ```compile_fail,E0505
-    /// fn launch(tensor: stowage_tensor::Tensor) {
+    /// # mod stowage { pub use stowage_tensor as tensor; }
+    /// fn launch(tensor: stowage::tensor::Tensor) {
     ///     let image = tensor.image().unwrap();
     ///     drop(tensor);
     ///     image.raw();

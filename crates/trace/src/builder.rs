@@ -12,7 +12,8 @@ pub(crate) const MAX_EVENTS: usize = 100_000_000;
 /// Ids and streams are any numbers; an id may be used again after its free.
 ///
 /// ```
-/// let mut builder = stowage_trace::TraceBuilder::new();
+/// # mod stowage { pub use stowage_trace as trace; }
+/// let mut builder = stowage::trace::TraceBuilder::new();
 /// builder.alloc(0, 1024)?;
 /// builder.alloc_on(1, 512, 3, Some("logits"))?;
 /// builder.free(0)?;

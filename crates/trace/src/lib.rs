@@ -3,7 +3,8 @@
 //! `docs/formats.md` defines the files.
 //!
 //! ```
-//! use stowage_trace::{Event, Trace};
+//! # mod stowage { pub use stowage_trace as trace; }
+//! use stowage::trace::{Event, Trace};
 //!
 //! let trace = Trace::from_reader("op,id,bytes\nalloc,7,4096\nfree,7,\n".as_bytes())?;
 //! let mut buffers = vec![None; trace.slot_count()];

@@ -1,7 +1,8 @@
 //! Buffers with known lifetimes, for a planner: minimalloc's CSV, or any trace.
 //!
 //! ```
-//! use stowage_trace::lifetimes;
+//! # mod stowage { pub use stowage_trace as trace; }
+//! use stowage::trace::lifetimes;
 //!
 //! let buffers = lifetimes::from_reader("id,lower,upper,size\na,0,2,64\nb,1,3,32\n".as_bytes())?;
 //! let mut csv = Vec::new();

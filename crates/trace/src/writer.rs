@@ -22,7 +22,8 @@ const DIGIT_PAIRS: [[u8; 2]; 100] = {
 /// It neither buffers nor checks that ids are live.
 ///
 /// ```
-/// use stowage_trace::{Trace, TraceWriter};
+/// # mod stowage { pub use stowage_trace as trace; }
+/// use stowage::trace::{Trace, TraceWriter};
 ///
 /// let mut writer = TraceWriter::new(Vec::new())?;
 /// writer.alloc(1, 4096, 0, Some("=weights"))?;

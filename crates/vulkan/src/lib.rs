@@ -1,12 +1,13 @@
 //! Stowage's Vulkan backend. The driver is loaded at run time, so building needs no SDK.
 //!
 //! ```
-//! use stowage_core::Device;
-//! use stowage_vulkan::{Vulkan, VulkanBufferExt};
+//! # mod stowage { pub use {stowage_core::*, stowage_vulkan as vulkan, stowage_pool::*}; }
+//! use stowage::Device;
+//! use stowage::vulkan::{Vulkan, VulkanBufferExt};
 //!
 //! let Ok(executor) = Vulkan::new(0) else { return Ok(()) };
 //! let device = Device::new(executor)?;
-//! let pool = stowage_pool::Policy::BFC.pool(&device)?;
+//! let pool = stowage::Policy::BFC.pool(&device)?;
 //! let mut buffer = pool.allocate(1024)?;
 //! buffer.fill(&device.default_stream()?, 7)?;
 //! assert_eq!(buffer.binding()?.range(), 1024);

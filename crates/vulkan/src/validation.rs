@@ -11,7 +11,8 @@ type Messages = Mutex<Vec<String>>;
 /// share them. Leaked objects are reported when the device goes, so look after dropping it.
 ///
 /// ```
-/// use stowage_vulkan::{Validation, Vulkan};
+/// # mod stowage { pub use stowage_vulkan as vulkan; }
+/// use stowage::vulkan::{Validation, Vulkan};
 ///
 /// let validation = Validation::new();
 /// drop(Vulkan::builder().validation(&validation).build(0));

@@ -3,7 +3,8 @@
 //! A replay feeds one [`Collector`] for each pool, and a [`Page`] writes them out.
 //!
 //! ```
-//! use stowage_trace::report::{Collector, Page};
+//! # mod stowage { pub use stowage_trace as trace; }
+//! use stowage::trace::report::{Collector, Page};
 //!
 //! let mut pool = Collector::new("bfc");
 //! pool.alloc(0, 0, 7, 0, 4096, Some("weights"));
