@@ -16,6 +16,8 @@ use std::time::Duration;
 /// - Until it is deallocated, no other block overlaps it and its memory is kept.
 /// - With [`orders_streams`](Self::orders_streams), a deallocated block goes to another stream or
 ///   back to the driver only after a [`Mark`](crate::Mark), taken after the free, has passed.
+///   [`idle`](Self::idle) then counts such blocks as pending until [`trim`](Self::trim) has seen
+///   them pass, since teardown waits on that figure. A wrapper forwards all three methods or none.
 pub unsafe trait Allocator: Send + Sync + 'static {
     /// The policy's name, for reports.
     fn name(&self) -> &str;

@@ -28,10 +28,14 @@ unsafe impl VirtualMemory<Host> for Host {
         };
         let start = offset / HUGE_PAGE * HUGE_PAGE;
         let len = (offset + size).next_multiple_of(HUGE_PAGE) - start;
-        // SAFETY: a reservation is whole huge pages, and advice changes no contents. If it is
-        // refused, the pages serve as they are.
-        unsafe { libc::madvise(reservation.at(start).cast(), len as usize, advice) };
-        Ok(())
+        // SAFETY: a reservation is whole huge pages, and advice changes no contents.
+        let advised = unsafe { libc::madvise(reservation.at(start).cast(), len as usize, advice) };
+        let error = io::Error::last_os_error();
+        // That error is a hole, left by a failed move. After any other, the pages serve as they are.
+        match advised != 0 && error.raw_os_error() == Some(libc::ENOMEM) {
+            true => Err(refusal("map", size, &error)),
+            false => Ok(()),
+        }
     }
 
     unsafe fn unmap(&self, reservation: &HostMemory, offset: u64, size: u64) -> Result<()> {
@@ -58,11 +62,28 @@ unsafe impl VirtualMemory<Host> for Host {
         if is_huge && move_pages() != libc::MAP_FAILED {
             return Ok(());
         }
+        if is_huge {
+            let flags = libc::MAP_PRIVATE
+                | libc::MAP_ANONYMOUS
+                | libc::MAP_NORESERVE
+                | libc::MAP_FIXED_NOREPLACE;
+            // SAFETY: a failed move may have unmapped its target. This mends that and replaces nothing.
+            unsafe {
+                libc::mmap(
+                    target.cast(),
+                    len,
+                    libc::PROT_READ | libc::PROT_WRITE,
+                    flags,
+                    -1,
+                    0,
+                )
+            };
+        }
         // Also for kernels before 5.7, which lack DONTUNMAP. Fresh pages cost more, but hold no more.
         // SAFETY: the caller's promise.
         unsafe {
-            self.unmap(reservation, from, size)
-                .and_then(|()| self.map(reservation, to, size))
+            self.map(reservation, to, size)
+                .and_then(|()| self.unmap(reservation, from, size))
         }
     }
 }

@@ -12,7 +12,7 @@ pub(crate) const ALIGNMENT: u64 = 256;
 #[derive(Debug)]
 pub(crate) struct Heaps {
     pub usage: vk::BufferUsageFlags,
-    /// A buffer whose size is a multiple of this needs no more memory than its size.
+    /// A buffer whose size is a multiple of this needs its size in memory, or at most this more.
     pub granule: u64,
     pub most_allocations: u32,
     pub max_image_side: u64,

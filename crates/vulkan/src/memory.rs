@@ -79,6 +79,12 @@ impl Source {
     }
 
     pub fn allocate(&self, size: u64, space: Space) -> Result<VulkanMemory> {
+        if !(1..=self.heaps.info.largest_allocation).contains(&size) {
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("a Vulkan buffer here cannot have {size} bytes"),
+            ));
+        }
         let device = &self.context.device;
         let (buffer, requirements) = create_buffer(device, size, self.heaps.usage)?;
         let mut memory = VulkanMemory {
@@ -104,15 +110,19 @@ impl Source {
         size: u64,
         needs: vk::MemoryRequirements,
     ) -> Result<()> {
-        if needs.size > size {
+        // Mesa's V3DV adds one alignment to a buffer of whole pages.
+        if needs.size > size + self.heaps.granule {
             let message = format!(
                 "the driver wants {} bytes for a buffer of {size}, more than the limit was charged",
                 needs.size
             );
             return Err(Error::new(ErrorKind::Driver, message));
         }
-        memory.allocation =
-            self.take(needs.size(size).memory_type_bits(1 << memory.memory_type))?;
+        memory.allocation = self.take(
+            needs
+                .size(size.max(needs.size))
+                .memory_type_bits(1 << memory.memory_type),
+        )?;
         let device = &self.context.device;
         // SAFETY: the memory is the buffer's alone, of a type and size that suit it.
         unsafe { device.bind_buffer_memory(memory.buffer, memory.allocation.memory(), 0) }

@@ -96,11 +96,11 @@ impl VulkanStream {
 
     pub(crate) fn order_after(&self, fence: &VulkanFence) -> Result<()> {
         match (&self.kind, &fence.lane) {
-            (Kind::Queue(_), Some(lane)) => self
+            (Kind::Queue(_), Some(lane)) if Arc::ptr_eq(&self.context, &fence.context) => self
                 .submit_after(Some((lane, fence.value)), |_| {})
                 .map(drop),
             // An engine's value may not be submitted yet. A queue that waited for it would block
-            // the very submission that signals it.
+            // the very submission that signals it. Nor can a queue wait for another device.
             _ => fence.finish(),
         }
     }

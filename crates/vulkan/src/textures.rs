@@ -31,6 +31,10 @@ impl Drop for Owned {
 impl Vulkan {
     /// An image with no memory yet, and what it needs.
     fn unbound_image(&self, desc: ImageDesc) -> Result<(Owned, ImageLayout)> {
+        let side = 1..=self.source.heaps.max_image_side;
+        if !(side.contains(&desc.width) && side.contains(&desc.height)) {
+            return Err(unsupported(format!("the device cannot make {desc}")));
+        }
         if !self.optimal_tiling
             && let Some(linear) = self.try_tiling(desc, Tiling::LINEAR)?
         {

@@ -1,48 +1,56 @@
-//! Keeps memory from going back to the driver during a graph capture, where that call may wait
-//! for the whole device and so void the capture.
+//! Keeps memory from going back to the driver for a while.
+//!
+//! A device's gate is closed during a graph capture, where a release may wait for the whole device
+//! and so void the capture. A supply's is closed while a captured graph may run on its memory.
 
 use super::region::Holding;
+use crate::Result;
 use crate::sync::Mutex;
 use parking_lot::RwLock;
 
 #[derive(Default)]
 pub(crate) struct Gate {
-    /// Held for reading across each release, so that a capture starts only when none is in flight.
-    captures: RwLock<usize>,
-    /// Dropped during a capture, and still charged.
+    /// Held for reading across each release, so that the gate closes only when none is in flight.
+    closings: RwLock<usize>,
+    /// Dropped while it was closed, and still charged.
     parked: Mutex<Vec<Holding>>,
 }
 
 impl Gate {
     pub fn is_open(&self) -> bool {
-        *self.captures.read_recursive() == 0
+        *self.closings.read_recursive() == 0
     }
 
-    /// Runs a call that gives memory back, unless a capture is under way.
+    /// Runs a call that gives memory back, if the gate is open.
     pub(super) fn pass<T>(&self, release: impl FnOnce() -> T) -> Option<T> {
-        let captures = self.captures.read_recursive();
-        (*captures == 0).then(release)
+        let closings = self.closings.read_recursive();
+        (*closings == 0).then(release)
     }
 
-    /// Releases a holding now, or when the last capture ends.
-    pub(super) fn release(&self, holding: Holding) -> crate::Result<()> {
-        let captures = self.captures.read_recursive();
-        if *captures == 0 {
-            return holding.release();
+    /// Passes a holding on, or keeps it until the gate opens.
+    pub(super) fn pass_or_park(
+        &self,
+        holding: Holding,
+        next: impl FnOnce(Holding) -> Result<()>,
+    ) -> Result<()> {
+        let closings = self.closings.read_recursive();
+        if *closings == 0 {
+            return next(holding);
         }
         self.parked.lock().push(holding);
         Ok(())
     }
 
-    pub fn begin_capture(&self) {
-        *self.captures.write() += 1;
+    pub fn close(&self) {
+        *self.closings.write() += 1;
     }
 
-    pub fn end_capture(&self) {
-        *self.captures.write() -= 1;
+    /// Undoes one [`close`](Self::close).
+    pub fn open(&self) {
+        *self.closings.write() -= 1;
         let parked = std::mem::take(&mut *self.parked.lock());
         for holding in parked {
-            if let Err(error) = self.release(holding) {
+            if let Err(error) = holding.release() {
                 tracing::warn!(%error, "could not release a region");
             }
         }

@@ -30,6 +30,13 @@ pub(super) struct Holding {
 
 impl Holding {
     pub fn release(self) -> Result<()> {
+        let supply = self.supply.clone();
+        supply.gate.pass_or_park(self, |holding| {
+            supply.device.0.gate.pass_or_park(holding, Self::free)
+        })
+    }
+
+    fn free(self) -> Result<()> {
         let core = &self.supply.device.0;
         // SAFETY: it came from this driver, and the allocator's contract is that nothing uses it.
         let freed = unsafe { core.driver.free(self.memory) };
@@ -64,8 +71,7 @@ impl RegionCore {
     /// It is called once, and the region is not used afterwards.
     unsafe fn release(&mut self) -> Result<()> {
         // SAFETY: the caller's promise.
-        let holding = unsafe { ManuallyDrop::take(&mut self.holding) };
-        holding.supply.device.clone().0.gate.release(holding)
+        unsafe { ManuallyDrop::take(&mut self.holding) }.release()
     }
 }
 
@@ -196,13 +202,17 @@ impl AddressSpace {
     }
 
     unsafe fn call_outside_capture(&self, call: PageCall, offset: u64, size: u64) -> Result<()> {
-        let gate = &self.0.0.holding.supply.device.0.gate;
+        let supply = &self.0.0.holding.supply;
         // SAFETY: the caller's promise.
-        gate.pass(|| unsafe { self.call(call, offset, size) })
+        let call = || unsafe { self.call(call, offset, size) };
+        supply
+            .gate
+            .pass(|| supply.device.0.gate.pass(call))
+            .flatten()
             .unwrap_or_else(|| {
                 Err(Error::new(
                     ErrorKind::OutOfMemory,
-                    "pages cannot be given back during a graph capture",
+                    "pages cannot be given back because of a graph capture",
                 ))
             })
     }

@@ -14,6 +14,7 @@ pub struct Supply {
     pub(crate) device: Device,
     pub(crate) space: Space,
     pub(crate) ledger: Arc<Ledger>,
+    pub(crate) gate: Arc<super::gate::Gate>,
 }
 
 impl Supply {
@@ -117,9 +118,10 @@ impl Supply {
         self.ledger.check_room(bytes)
     }
 
-    /// False during a graph capture, when dropped regions stay charged until it ends.
+    /// False during a graph capture, and while a graph may run on this supply's memory. Regions
+    /// dropped meanwhile stay held until that ends.
     pub fn may_release(&self) -> bool {
-        self.device.0.gate.is_open()
+        self.gate.is_open() && self.device.0.gate.is_open()
     }
 
     /// Notes the work queued on a stream so far. It makes no driver call.

@@ -6,7 +6,7 @@
 use super::{DeviceCore, Native, StreamId};
 use crate::sync::{AtomicU64, Mutex};
 use crate::{Error, Result};
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -122,7 +122,11 @@ impl DeviceCore {
         let Some(timeline) = self.timelines.get(mark.stream) else {
             return Ok(true);
         };
-        match self.cover(&timeline, mark.tick)? {
+        // A stream being retired may be waiting for a queue whose lock this thread holds.
+        let Some(native) = timeline.native.try_read_recursive() else {
+            return Ok(false);
+        };
+        match self.cover(&timeline, native, mark.tick)? {
             Cover::Passed => Ok(true),
             Cover::Fence(fence) => self.wait_fence(&timeline, &fence, timeout),
             Cover::Capturing => Ok(false),
@@ -199,14 +203,21 @@ impl DeviceCore {
         let Some(timeline) = self.timelines.get(mark.stream) else {
             return Ok(None);
         };
-        match self.cover(&timeline, mark.tick)? {
+        // Recursive, so that a retirement waiting behind a long copy does not block this too.
+        let native = timeline.native.read_recursive();
+        match self.cover(&timeline, native, mark.tick)? {
             Cover::Passed => Ok(None),
             Cover::Fence(fence) => Ok(Some((timeline, fence))),
             Cover::Capturing => Err(capturing()),
         }
     }
 
-    fn cover(&self, timeline: &Timeline, tick: u64) -> Result<Cover> {
+    fn cover(
+        &self,
+        timeline: &Timeline,
+        slot: RwLockReadGuard<'_, Option<Arc<Native>>>,
+        tick: u64,
+    ) -> Result<Cover> {
         self.check_alive()?;
         if self.info.synchronous {
             return Ok(Cover::Passed);
@@ -214,10 +225,8 @@ impl DeviceCore {
         if let Some(cover) = timeline.known_cover(tick) {
             return Ok(cover);
         }
-        // Recursive, so that a retirement waiting behind a long copy does not block this too.
-        let slot = timeline.native.read_recursive();
         let Some(native) = slot.as_deref() else {
-            return Ok(timeline.known_cover(tick).unwrap_or(Cover::Passed));
+            return Ok(Cover::Passed);
         };
         if self.is_capturing(timeline, native)? {
             return Ok(Cover::Capturing);

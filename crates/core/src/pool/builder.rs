@@ -88,6 +88,7 @@ impl PoolBuilder {
             device: self.device.clone(),
             space: self.space,
             ledger: Ledger::under(parent),
+            gate: Arc::default(),
         };
         let allocator = Box::new(make(supply.clone())?);
         let warm = allocator

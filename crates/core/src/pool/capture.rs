@@ -47,7 +47,8 @@ impl PoolBuilder {
         let pool = self.debug(false).build(make)?;
         stream.checked_order_on(pool.device())?;
         *pool.shared.reserved.lock() = Reserved::UntilReleased;
-        pool.device().0.gate.begin_capture();
+        pool.shared.supply.gate.close();
+        pool.device().0.gate.close();
         stream.timeline().begin_capture();
         Ok(Capture {
             open: Open(stream.clone()),
@@ -95,7 +96,7 @@ impl Reservation {
 impl Drop for Open {
     fn drop(&mut self) {
         self.0.timeline().end_capture();
-        self.0.device().0.gate.end_capture();
+        self.0.device().0.gate.open();
     }
 }
 
@@ -120,8 +121,16 @@ impl Shared {
         };
         let deadline = Instant::now() + patience;
         let left = || deadline.saturating_duration_since(Instant::now());
-        !marks
+        if !marks
             .iter()
             .all(|&mark| self.supply.has_passed(mark, left()))
+        {
+            return true;
+        }
+        let was = std::mem::take(&mut *self.reserved.lock());
+        if !matches!(was, Reserved::No) {
+            self.supply.gate.open();
+        }
+        false
     }
 }

@@ -198,16 +198,19 @@ impl Shared {
             Arc::increment_strong_count(this);
             Arc::from_raw(this)
         };
-        let (live_bytes, last) = {
+        let live_bytes = {
             let tally = &mut pool.warm.state.lock().tally;
-            tally.remove(block.size());
-            (
-                tally.live_bytes,
-                tally.orphaned && tally.live_buffers() == 0,
-            )
+            tally.live_bytes -= block.size();
+            tally.live_bytes
         };
         // SAFETY: the caller's promise.
         let mut result = unsafe { pool.give_back(block, notes.as_deref()) };
+        // Only now does it stop counting as a buffer: teardown waits for what it finds given back.
+        let last = {
+            let tally = &mut pool.warm.state.lock().tally;
+            tally.frees += 1;
+            tally.orphaned && tally.live_buffers() == 0
+        };
         pool.supply.device.0.progress.note();
         if let Some(target) = pool.max_idle.map(|idle| live_bytes.saturating_add(idle))
             && pool.supply.held_bytes() > target

@@ -59,7 +59,7 @@ impl Shared {
         let pin = unsafe { Arc::from_raw(Arc::as_ptr(self)) };
         let start = Instant::now();
         while !self.drain() {
-            if start.elapsed() > WAIT_IN_DROP || !self.supply.may_release() {
+            if start.elapsed() > WAIT_IN_DROP || !self.supply.device.0.gate.is_open() {
                 return pin.drain_in_background();
             }
             std::thread::sleep(Duration::from_millis(1));

@@ -65,6 +65,26 @@ fn a_graphs_addresses_stay_reserved_until_it_is_let_go_and_its_launches_finish()
 }
 
 #[test]
+fn a_free_after_the_capture_releases_nothing_on_any_pool() {
+    each(&ALL, None, |rig| {
+        for policy in [
+            rig.pool.name().parse().unwrap(),
+            Policy::free_list_caching(0),
+        ] {
+            let capture = policy.capture(&rig.stream().0).unwrap();
+            let output = capture.allocate(2 * MIB).unwrap();
+            drop(capture.allocate(4 * MIB).unwrap());
+            let (reservation, held) = (capture.finish(), rig.mock.held_bytes());
+            drop(output);
+            rig.device.trim().unwrap();
+            assert!(held >= 6 * MIB && rig.mock.held_bytes() == held);
+            drop(reservation);
+            assert_eq!(rig.mock.held_bytes(), 0);
+        }
+    });
+}
+
+#[test]
 fn a_stream_captured_behind_our_back_gets_no_fence() {
     each(&CACHING, Some(8 * MIB), |rig| {
         let (stream, queue) = rig.stream();

@@ -2,8 +2,8 @@
 
 use crate::rig::*;
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Barrier, Mutex};
 use stowage::{
     Allocator, Block, ErrorKind, Executor, Need, Platform, Policy, Pool, Region, Request, Result,
     Space, Supply,
@@ -72,6 +72,60 @@ fn a_users_allocator_gets_the_limit_statistics_and_stream_safety() {
             ),
             ("naive", 4 * MIB, 2, 3)
         );
+    });
+}
+
+/// Stops in each free, between the pool's hearing of it and the inner allocator's.
+struct Hesitant(Box<dyn Allocator>, Arc<Barrier>);
+
+// SAFETY: every call goes to the inner allocator.
+unsafe impl Allocator for Hesitant {
+    fn name(&self) -> &str {
+        "hesitant"
+    }
+
+    fn allocate(&self, need: &Need<'_>) -> Result<Block> {
+        self.0.allocate(need)
+    }
+
+    unsafe fn deallocate(&self, block: Block) -> Result<()> {
+        (0..2).for_each(|_| _ = self.1.wait());
+        // SAFETY: the caller's promise.
+        unsafe { self.0.deallocate(block) }
+    }
+
+    fn trim(&self, target: u64, patience: std::time::Duration) -> Result<()> {
+        self.0.trim(target, patience)
+    }
+
+    fn orders_streams(&self) -> bool {
+        true
+    }
+
+    fn idle(&self) -> stowage::Idle {
+        self.0.idle()
+    }
+}
+
+#[test]
+fn teardown_waits_for_a_free_that_is_under_way() {
+    each(&[Policy::BFC], None, |rig| {
+        let (barrier, (stream, stalled)) = (Arc::new(Barrier::new(2)), rig.stalled());
+        let pool = Pool::builder(&rig.device)
+            .build(|supply| Ok(Hesitant(Policy::BFC.allocator(supply)?, barrier.clone())))
+            .unwrap();
+        let mut buffer = pool
+            .allocate(Request::new(2 * MIB).stream(&stream))
+            .unwrap();
+        buffer.fill(&stream, 1).unwrap();
+        std::thread::scope(|scope| {
+            let freeing = scope.spawn(|| drop(buffer));
+            barrier.wait();
+            drop(pool);
+            barrier.wait();
+            until(|| stalled.unfinished() > 1 || freeing.is_finished());
+            stalled.resume();
+        });
     });
 }
 
