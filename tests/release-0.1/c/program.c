@@ -1,5 +1,5 @@
 /* Uses every function, constant and field of the header beside it. */
-#include "stowage.h"
+#include <stowage.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +11,12 @@
   }
 #define OK(call) CHECK((call) == STOWAGE_STATUS_OK)
 #define MIB ((size_t)1 << 20)
+
+/* The failures that the host cannot be made to give. */
+_Static_assert(STOWAGE_STATUS_DEVICE_LOST == 3 && STOWAGE_STATUS_UNSUPPORTED == 5 &&
+                   STOWAGE_STATUS_UNAVAILABLE == 6 && STOWAGE_STATUS_DRIVER == 8 &&
+                   STOWAGE_STATUS_INTERNAL == 10,
+               "a status has another number");
 
 static StowageStats stats_of(const StowageDevice *device) {
   /* A later library must not write past the struct that this program knows. */
