@@ -5,7 +5,6 @@ use crate::control::Shared;
 use crate::queues::{Clock, Work};
 use crate::state::{Allocation, State};
 use parking_lot::MutexGuard;
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,7 +14,7 @@ use stowage_core::{DeviceInfo, Executor, Result, Space, Transfers, VirtualMemory
 /// An allocation of a [`Mock`]. It can be cloned, so that a test can free it twice.
 #[derive(Debug, Clone)]
 pub struct MockMemory {
-    address: u64,
+    pub(crate) address: u64,
 }
 
 /// A stream of a [`Mock`].
@@ -34,17 +33,17 @@ pub struct MockFence {
 }
 
 /// Addresses and stream numbers, shared by all mocks so that each can tell a foreign one.
-fn unique(count: u64) -> u64 {
+pub(crate) fn unique(count: u64) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1 << 32);
     NEXT.fetch_add(count.next_multiple_of(1 << 21) + (1 << 21), Relaxed)
 }
 
-fn range((memory, offset): (&MockMemory, u64), len: u64) -> Range<u64> {
+pub(crate) fn range((memory, offset): (&MockMemory, u64), len: u64) -> Range<u64> {
     memory.address + offset..memory.address + offset + len
 }
 
 impl Mock {
-    fn taking_call(&self) -> Result<MutexGuard<'_, State>> {
+    pub(crate) fn taking_call(&self) -> Result<MutexGuard<'_, State>> {
         let mut state = self.shared.state.lock();
         state.call()?;
         self.shared
@@ -56,50 +55,6 @@ impl Mock {
     fn enqueue(&self, stream: &MockStream, work: Work) -> Result<u64> {
         self.shared.update(|state| state.enqueue(stream.id, work))
     }
-
-    fn check_mappable(
-        &self,
-        state: &mut State,
-        memory: &MockMemory,
-        offset: u64,
-        size: u64,
-    ) -> Result<()> {
-        let page = self.info.paging.map_or(1, |paging| paging.page_size);
-        let vacant = state
-            .allocations
-            .get(&memory.address)
-            .is_some_and(|allocation| {
-                let last = allocation.pieces.range(..offset + size).next_back();
-                offset + size <= allocation.size && last.is_none_or(|(at, len)| at + len <= offset)
-            });
-        match vacant && size != 0 && (offset | size).is_multiple_of(page) {
-            true => Ok(()),
-            false => state.violation(format!(
-                "{size} bytes at {offset} are not whole, reserved, unmapped pages"
-            )),
-        }
-    }
-}
-
-fn remove_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) -> Result<()> {
-    state.check_idle(range((memory, offset), size))?;
-    match state
-        .allocations
-        .get_mut(&memory.address)
-        .filter(|allocation| allocation.pieces.get(&offset) == Some(&size))
-    {
-        Some(allocation) => Ok(_ = allocation.pieces.remove(&offset)),
-        None => state.violation(format!(
-            "{size} bytes at {offset} are not exactly one mapped piece"
-        )),
-    }
-}
-
-fn add_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) {
-    state
-        .allocations
-        .entry(memory.address)
-        .and_modify(|allocation| _ = allocation.pieces.insert(offset, size));
 }
 
 // SAFETY: no address is given twice or can be followed, and all work is done under one lock.
@@ -117,6 +72,7 @@ unsafe impl Executor for Mock {
         if !(1..=self.info.largest_allocation).contains(&size) {
             return state.violation(format!("an allocation cannot have {size} bytes"));
         }
+        let bytes = state.backing(size)?;
         state.take(size, space, self.info.total_memory)?;
         // No more aligned than is promised, so that nothing comes to rely on more.
         let address = unique(size) + self.info.region_alignment;
@@ -126,7 +82,7 @@ unsafe impl Executor for Mock {
                 size,
                 space,
                 pieces: [(0, size)].into(),
-                bytes: None,
+                bytes,
             },
         );
         Ok(MockMemory { address })
@@ -326,48 +282,5 @@ unsafe impl Transfers<Mock> for Mock {
             },
         )
         .map(drop)
-    }
-}
-
-// SAFETY: every range is checked before it is changed.
-unsafe impl VirtualMemory<Mock> for Mock {
-    fn reserve(&self, size: u64) -> Result<MockMemory> {
-        let (mut state, address) = (self.shared.state.lock(), unique(size));
-        state.call()?;
-        state.allocations.insert(
-            address,
-            Allocation {
-                size,
-                space: Space::Device,
-                pieces: BTreeMap::new(),
-                bytes: None,
-            },
-        );
-        Ok(MockMemory { address })
-    }
-
-    unsafe fn map(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
-        let mut state = self.taking_call()?;
-        self.check_mappable(&mut state, reservation, offset, size)?;
-        state.take(size, Space::Device, self.info.total_memory)?;
-        add_piece(&mut state, reservation, offset, size);
-        Ok(())
-    }
-
-    unsafe fn unmap(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
-        let mut state = self.shared.state.lock();
-        state.call()?;
-        remove_piece(&mut state, reservation, offset, size)?;
-        state.held[0] -= size;
-        Ok(())
-    }
-
-    unsafe fn remap(&self, reservation: &MockMemory, from: u64, to: u64, size: u64) -> Result<()> {
-        let mut state = self.shared.state.lock();
-        state.call()?;
-        self.check_mappable(&mut state, reservation, to, size)?;
-        remove_piece(&mut state, reservation, from, size)?;
-        add_piece(&mut state, reservation, to, size);
-        Ok(())
     }
 }

@@ -21,6 +21,7 @@
 mod control;
 mod counting;
 mod executor;
+mod pages;
 mod queues;
 mod state;
 

@@ -11,7 +11,7 @@ pub struct Allocation {
     pub space: Space,
     /// The offsets and sizes that have memory behind them.
     pub pieces: BTreeMap<u64, u64>,
-    /// Made at the first write, so that huge allocations cost nothing.
+    /// `None` if data is discarded.
     pub bytes: Option<MmapRaw>,
 }
 
@@ -57,6 +57,24 @@ impl State {
     pub fn violation<T>(&mut self, what: String) -> Result<T> {
         self.violations.push(what.clone());
         Err(Error::new(ErrorKind::Driver, what))
+    }
+
+    /// Host memory behind an allocation, which costs nothing until it is written.
+    pub fn backing(&self, size: u64) -> Result<Option<MmapRaw>> {
+        let map = || {
+            MmapOptions::new()
+                .len(size as usize)
+                .no_reserve_swap()
+                .map_anon()
+                .map(MmapRaw::from)
+        };
+        let refusal = |error| {
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the host cannot back the mock's data: {error}"),
+            )
+        };
+        (!self.discards_data).then(map).transpose().map_err(refusal)
     }
 
     pub fn take(&mut self, size: u64, space: Space, total: u64) -> Result<()> {
@@ -167,19 +185,11 @@ impl State {
     /// The bytes of a range, or none if data is discarded or the range is gone.
     pub fn bytes(&mut self, range: &Range<u64>) -> &mut [u8] {
         let found = self.allocations.range_mut(..=range.start).next_back();
-        let Some((base, allocation)) = found.filter(|(base, allocation)| {
-            !self.discards_data && range.end - **base <= allocation.size
-        }) else {
+        let Some((base, allocation)) =
+            found.filter(|(base, allocation)| range.end - **base <= allocation.size)
+        else {
             return &mut [];
         };
-        if allocation.bytes.is_none() {
-            allocation.bytes = MmapOptions::new()
-                .len(allocation.size as usize)
-                .no_reserve_swap()
-                .map_anon()
-                .ok()
-                .map(MmapRaw::from);
-        }
         let Some(bytes) = &allocation.bytes else {
             return &mut [];
         };

@@ -3,6 +3,7 @@
 mod builder;
 mod capture;
 mod deferred;
+mod free;
 mod guards;
 mod names;
 mod observer;

@@ -1,0 +1,97 @@
+//! The mock's virtual memory, with CUDA's rules.
+
+use crate::executor::{range, unique};
+use crate::state::{Allocation, State};
+use crate::{Mock, MockMemory};
+use std::collections::BTreeMap;
+use stowage_core::{Result, Space, VirtualMemory};
+
+impl Mock {
+    fn check_mappable(
+        &self,
+        state: &mut State,
+        memory: &MockMemory,
+        offset: u64,
+        size: u64,
+    ) -> Result<()> {
+        let page = self.info.paging.map_or(1, |paging| paging.page_size);
+        let vacant = state
+            .allocations
+            .get(&memory.address)
+            .is_some_and(|allocation| {
+                let last = allocation.pieces.range(..offset + size).next_back();
+                offset + size <= allocation.size && last.is_none_or(|(at, len)| at + len <= offset)
+            });
+        match vacant && size != 0 && (offset | size).is_multiple_of(page) {
+            true => Ok(()),
+            false => state.violation(format!(
+                "{size} bytes at {offset} are not whole, reserved, unmapped pages"
+            )),
+        }
+    }
+}
+
+fn remove_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) -> Result<()> {
+    state.check_idle(range((memory, offset), size))?;
+    match state
+        .allocations
+        .get_mut(&memory.address)
+        .filter(|allocation| allocation.pieces.get(&offset) == Some(&size))
+    {
+        Some(allocation) => Ok(_ = allocation.pieces.remove(&offset)),
+        None => state.violation(format!(
+            "{size} bytes at {offset} are not exactly one mapped piece"
+        )),
+    }
+}
+
+fn add_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) {
+    state
+        .allocations
+        .entry(memory.address)
+        .and_modify(|allocation| _ = allocation.pieces.insert(offset, size));
+}
+
+// SAFETY: every range is checked before it is changed.
+unsafe impl VirtualMemory<Mock> for Mock {
+    fn reserve(&self, size: u64) -> Result<MockMemory> {
+        let (mut state, address) = (self.shared.state.lock(), unique(size));
+        state.call()?;
+        let bytes = state.backing(size)?;
+        state.allocations.insert(
+            address,
+            Allocation {
+                size,
+                space: Space::Device,
+                pieces: BTreeMap::new(),
+                bytes,
+            },
+        );
+        Ok(MockMemory { address })
+    }
+
+    unsafe fn map(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
+        let mut state = self.taking_call()?;
+        self.check_mappable(&mut state, reservation, offset, size)?;
+        state.take(size, Space::Device, self.info.total_memory)?;
+        add_piece(&mut state, reservation, offset, size);
+        Ok(())
+    }
+
+    unsafe fn unmap(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        remove_piece(&mut state, reservation, offset, size)?;
+        state.held[0] -= size;
+        Ok(())
+    }
+
+    unsafe fn remap(&self, reservation: &MockMemory, from: u64, to: u64, size: u64) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        state.call()?;
+        self.check_mappable(&mut state, reservation, to, size)?;
+        remove_piece(&mut state, reservation, from, size)?;
+        add_piece(&mut state, reservation, to, size);
+        Ok(())
+    }
+}
