@@ -3,7 +3,7 @@
 use crate::CudaBufferExt;
 use cudarc::driver::DeviceRepr;
 use std::marker::PhantomData;
-use stowage_core::{Buffer, Error, ErrorKind, Result};
+use stowage_core::{Buffer, Result};
 
 /// A buffer's pointer, which `LaunchArgs::arg` takes by reference. It borrows the buffer.
 ///
@@ -34,10 +34,7 @@ pub struct KernelArg<'a> {
 impl<'a> KernelArg<'a> {
     /// Fails for another backend's buffer. An empty buffer is a null pointer.
     pub fn new(buffer: &'a Buffer) -> Result<Self> {
-        let pointer = buffer.cuda_pointer().ok_or_else(|| {
-            let message = format!("{buffer:?} is not CUDA memory");
-            Error::new(ErrorKind::InvalidInput, message)
-        })?;
+        let pointer = buffer.cuda_pointer()?;
         let buffer = PhantomData;
         Ok(Self { pointer, buffer })
     }

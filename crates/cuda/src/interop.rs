@@ -109,29 +109,41 @@ mod sealed {
 
 /// What a kernel launch needs of a [`Buffer`].
 pub trait CudaBufferExt: sealed::Sealed {
-    /// The `CUdeviceptr`, valid until the buffer is dropped. It is 0 for an empty buffer, and
-    /// `None` for another backend's.
-    fn cuda_pointer(&self) -> Option<u64>;
+    /// The `CUdeviceptr`, valid until the buffer is dropped. It is 0 for an empty buffer.
+    fn cuda_pointer(&self) -> Result<u64>;
 }
 
 impl CudaBufferExt for Buffer {
-    fn cuda_pointer(&self) -> Option<u64> {
+    fn cuda_pointer(&self) -> Result<u64> {
         match self.is_empty() {
-            true => Some(0),
-            false => self.memory::<Cuda>().and(self.device_address()),
+            true => Ok(0),
+            false => self
+                .memory::<Cuda>()
+                .and(self.device_address())
+                .ok_or_else(|| {
+                    Error::new(
+                        ErrorKind::InvalidInput,
+                        format!("{self:?} is not CUDA memory"),
+                    )
+                }),
         }
     }
 }
 
 /// What a kernel launch needs of a [`Stream`].
 pub trait CudaStreamExt: sealed::Sealed {
-    /// The `CUstream`, valid until the stream is retired. It is `None` after that, and for another
-    /// backend's stream.
-    fn cuda_stream(&self) -> Option<*mut c_void>;
+    /// The `CUstream`, valid until the stream is retired.
+    fn cuda_stream(&self) -> Result<*mut c_void>;
 }
 
 impl CudaStreamExt for Stream {
-    fn cuda_stream(&self) -> Option<*mut c_void> {
-        self.native::<Cuda>().map(|stream| stream.raw.cast())
+    fn cuda_stream(&self) -> Result<*mut c_void> {
+        let native = self.native::<Cuda>().ok_or_else(|| {
+            Error::new(
+                ErrorKind::InvalidInput,
+                format!("{self:?} is retired, or not a CUDA stream"),
+            )
+        })?;
+        Ok(native.raw.cast())
     }
 }

@@ -8,7 +8,7 @@
 //! match Cuda::new(0) {
 //!     Ok(cuda) => {
 //!         let buffer = Policy::BFC.pool(&Device::new(cuda)?)?.allocate(1 << 20)?;
-//!         assert!(buffer.cuda_pointer().is_some());
+//!         assert!(buffer.cuda_pointer()? != 0);
 //!     }
 //!     Err(error) => assert_eq!(error.kind(), ErrorKind::Unavailable),
 //! }

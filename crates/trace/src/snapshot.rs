@@ -133,7 +133,7 @@ impl Snapshot {
     }
 
     /// Reads what [`write`](Self::write) wrote, in this or any earlier release, up to 1 GiB.
-    pub fn read(input: impl Read) -> io::Result<Self> {
+    pub fn from_reader(input: impl Read) -> io::Result<Self> {
         let refuse = |cause: String| {
             io::Error::new(
                 io::ErrorKind::InvalidData,

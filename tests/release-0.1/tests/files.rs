@@ -68,7 +68,7 @@ fn a_pytorch_snapshot_opens() {
 
 #[test]
 fn a_pool_snapshot_opens() {
-    let snapshot = Snapshot::read(File::open(path("snapshot.json")).unwrap()).unwrap();
+    let snapshot = Snapshot::from_reader(File::open(path("snapshot.json")).unwrap()).unwrap();
     assert_eq!((&*snapshot.device, &*snapshot.pool), ("host:0", "bfc"));
     assert_eq!(
         (snapshot.limit, snapshot.live_bytes),

@@ -68,7 +68,7 @@ impl<'a> Ordered<'a> {
     /// On the default stream of a CUDA device, which is never retired.
     pub fn new(stream: &'a Stream) -> Option<Self> {
         let is_default = stream.device().default_stream().ok()?.id() == stream.id();
-        let raw = stream.cuda_stream().filter(|_| is_default)?.cast();
+        let raw = stream.cuda_stream().ok().filter(|_| is_default)?.cast();
         Some(Self {
             raw,
             _stream: stream,

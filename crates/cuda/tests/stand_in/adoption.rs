@@ -55,7 +55,7 @@ fn an_adopted_context_and_stream_are_never_destroyed() {
             adopt(&device, raw).unwrap(),
             Policy::BFC.pool(&device).unwrap(),
         );
-        assert_eq!(stream.cuda_stream(), Some(raw));
+        assert_eq!(stream.cuda_stream().unwrap(), raw);
         let buffer = pool.allocate(Request::new(1000).stream(&stream)).unwrap();
         let pointer = buffer.cuda_pointer().unwrap();
         cu!(driver, cuMemsetD8Async(pointer, 7u8, 1000usize, raw));
@@ -87,7 +87,7 @@ fn a_reused_stream_handle_inherits_nothing() {
             let request = Request::new(8 * MIB);
             drop(pool.allocate(request.stream(&old).zeroed(true)).unwrap());
             old.retire().unwrap();
-            assert_eq!(old.cuda_stream(), None);
+            assert!(old.cuda_stream().is_err());
             cu!(driver, cuStreamDestroy_v2(raw));
 
             assert_eq!(create_stream(&driver), raw);

@@ -119,7 +119,7 @@ fn a_snapshot_lists_every_byte_held_and_reads_back() {
     );
     let mut json = Vec::new();
     snapshot.write(&mut json).unwrap();
-    assert_eq!(Snapshot::read(&json[..]).unwrap(), snapshot);
+    assert_eq!(Snapshot::from_reader(&json[..]).unwrap(), snapshot);
     let newer = String::from_utf8(json.clone())
         .unwrap()
         .replace("\"version\":1", "\"version\":2");
@@ -131,7 +131,7 @@ fn a_snapshot_lists_every_byte_held_and_reads_back() {
         (b"{}", "missing field"),
         (nested.as_bytes(), "invalid type"),
     ] {
-        let message = Snapshot::read(text).unwrap_err().to_string();
+        let message = Snapshot::from_reader(text).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
 }

@@ -18,7 +18,7 @@ fn _cuda(buffer: &Buffer, stream: &Stream) {
     let _: fn(&Cuda, &CudaStream) -> Result<Stall> = Cuda::stall;
     let _: fn(&Cuda, &CudaStream) -> Result<CudaFence> = Cuda::record_fence;
     let _: Option<&CudaMemory> = buffer.memory::<Cuda>();
-    let _: (Option<u64>, Option<Raw>) = (buffer.cuda_pointer(), stream.cuda_stream());
+    let _: (Result<u64>, Result<Raw>) = (buffer.cuda_pointer(), stream.cuda_stream());
     let _: Result<cudarc_0_19::KernelArg<'_>> = cudarc_0_19::KernelArg::new(buffer);
 }
 

@@ -84,7 +84,7 @@ fn a_pool_is_recorded_and_snapshotted() -> Outcome {
     let buffer = pool.allocate(100)?;
     let (snapshot, mut json) = (Snapshot::of(&pool), Vec::new());
     snapshot.write(&mut json)?;
-    assert_eq!(Snapshot::read(&json[..])?, snapshot);
+    assert_eq!(Snapshot::from_reader(&json[..])?, snapshot);
     let region: &SnapshotRegion = &snapshot.regions[0];
     let _: &SnapshotBlock = &region.blocks[0];
     drop((buffer, pool));
