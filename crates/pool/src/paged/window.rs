@@ -153,14 +153,14 @@ fn choose(stock: &Stock, need: &Need<'_>, unmapped: Lane, page: u64) -> Option<(
             if offset + size > run_end {
                 break;
             }
+            if offset >= ranges.get(first).end() {
+                continue;
+            }
             let gaps = covering(ranges, first, offset + size)
                 .map(|node| gap(ranges, node, unmapped, offset, offset + size, page));
             let missing: u64 = gaps.map(|(from, to)| to - from).sum();
             let score = (missing, run_end - run_start, offset);
-            if missing != 0
-                && offset < ranges.get(first).end()
-                && best.is_none_or(|(least, _, _)| score < least)
-            {
+            if missing != 0 && best.is_none_or(|(least, _, _)| score < least) {
                 best = Some((score, first, offset));
             }
         }

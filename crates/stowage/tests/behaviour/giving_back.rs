@@ -51,6 +51,20 @@ fn paged_joins_scattered_holes_without_moving_live_buffers() {
 }
 
 #[test]
+fn paged_aligns_a_block_past_an_unmapped_gap() {
+    each(&[Policy::PAGED], None, |rig| {
+        let [_first, gap, hole] = [2 * MIB; 3].map(|size| rig.pool.allocate(size).unwrap());
+        gap.free().and_then(|()| rig.pool.trim()).unwrap();
+        drop(hole);
+        let aligned = rig
+            .pool
+            .allocate(Request::new(4 * MIB).alignment(GIB))
+            .unwrap();
+        assert!(aligned.device_address().unwrap().is_multiple_of(GIB));
+    });
+}
+
+#[test]
 fn an_idle_ceiling_is_kept_by_frees_alone() {
     each(&CACHING, None, |rig| {
         let policy: Policy = rig.pool.name().parse().unwrap();

@@ -9,7 +9,6 @@ mod extending;
 mod faults;
 mod giving_back;
 mod known_faults;
-mod logs;
 mod platform;
 mod recording;
 mod retry;

@@ -21,12 +21,27 @@ fn steps(seed: u64) -> impl Iterator<Item = u64> {
 fn no_byte_is_handed_out_or_returned_while_a_stream_may_touch_it() {
     let operations =
         std::env::var("STOWAGE_SOAK_OPERATIONS").map_or(300_000, |count| count.parse().unwrap());
-    let mut served = 0;
-    for seed in 0..u64::div_ceil(operations, EPISODE) {
-        served += World::new(seed, |mock| mock.device())
+    let episode = |seed| {
+        World::new(seed, |mock| mock.device())
             .run(steps(seed))
-            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
-    }
+            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"))
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = |first| {
+        (first..u64::div_ceil(operations, EPISODE))
+            .step_by(cores)
+            .map(episode)
+            .sum::<u64>()
+    };
+    let served: u64 = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..cores as u64)
+            .map(|first| scope.spawn(move || share(first)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .sum()
+    });
     println!("{operations} operations, {served} buffers served");
     assert!(
         served > operations / 5,

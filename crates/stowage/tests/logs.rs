@@ -1,9 +1,9 @@
-//! What reaches `tracing`.
+//! What reaches `tracing`. It has a process to itself, since `tracing` caches across threads
+//! whether an event is wanted.
 
-use crate::rig::*;
 use std::fmt::{Debug, Write};
 use std::sync::{Arc, Mutex};
-use stowage::{Policy, Request};
+use stowage::{Backend, Policy, Request, Space};
 use tracing::span::{Attributes, Id, Record};
 
 struct Lines(Arc<Mutex<String>>);
@@ -33,30 +33,28 @@ impl tracing::Subscriber for Lines {
 
 fn logged(action: impl FnOnce()) -> String {
     let text = Arc::<Mutex<String>>::default();
-    // With one subscriber, `tracing` lets whichever thread comes first decide if an event is wanted.
-    let _second = tracing::Dispatch::new(Lines(Arc::default()));
     tracing::subscriber::with_default(Lines(text.clone()), action);
     text.lock().unwrap().clone()
 }
 
 #[test]
 fn slow_paths_leaks_and_failures_are_logged_and_nothing_else() {
-    each(&[Policy::BFC], Some(8 * MIB), |rig| {
-        assert!(logged(|| drop(rig.pool.allocate(KIB))).contains("DEBUG message=took a region"));
-        assert_eq!(logged(|| drop(rig.pool.allocate(KIB))), "");
-        let pool = Policy::BFC.pool(&rig.device).unwrap();
-        let _leaked = pool
-            .allocate(Request::new(8 * MIB).name("kv cache"))
-            .unwrap();
-        assert_eq!(
-            logged(|| _ = rig.refusal(Request::new(KIB).retry(false))),
-            ""
-        );
-        assert!(logged(|| _ = rig.refusal(KIB)).contains("WARN message=out of memory"));
-        let leak = logged(|| drop(pool));
-        assert!(
-            leak.contains("still live") && leak.contains("kv cache") && leak.contains("buffers=1"),
-            "{leak}"
-        );
-    });
+    let device = Backend::Host.open(0).unwrap();
+    device.set_limit(Space::Device, Some(8 << 20)).unwrap();
+    device.set_retry_timeout(std::time::Duration::ZERO);
+    let [pool, leaky] = [Policy::BFC; 2].map(|policy| policy.pool(&device).unwrap());
+    assert!(logged(|| drop(pool.allocate(1024))).contains("DEBUG message=took a region"));
+    assert_eq!(logged(|| drop(pool.allocate(1024))), "");
+    let _leaked = leaky
+        .allocate(Request::new(8 << 20).name("kv cache"))
+        .unwrap();
+    let refused =
+        |retry| logged(|| assert!(pool.allocate(Request::new(1024).retry(retry)).is_err()));
+    assert_eq!(refused(false), "");
+    assert!(refused(true).contains("WARN message=out of memory"));
+    let leak = logged(|| drop(leaky));
+    assert!(
+        leak.contains("still live") && leak.contains("kv cache") && leak.contains("buffers=1"),
+        "{leak}"
+    );
 }
