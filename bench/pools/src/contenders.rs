@@ -38,6 +38,7 @@ impl Contender for Pool {
 }
 
 /// Counts in units of the alignment, since its sizes have 32 bits.
+#[repr(align(128))]
 pub struct Offset(Mutex<offset_allocator::Allocator>);
 
 impl Offset {

@@ -5,10 +5,10 @@ use crate::output::{at_least, row, table};
 use crate::timing::{self, WARM_UP, median};
 use std::sync::Barrier;
 use std::time::Instant;
-use stowage::{Policy, Pool};
+use stowage::Policy;
 use stowage_trace::Trace;
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 21;
 /// The events of each round, shared among its threads: enough for many turns of the scheduler.
 const EVENTS: u64 = 8_000_000;
 
@@ -90,12 +90,19 @@ fn shared<C: Contender>(name: &str, make: impl Fn() -> C, trace: &Trace) -> f64 
     eight / one
 }
 
-fn speedup(pools: [Pool; 2], trace: &Trace) -> f64 {
-    median(
-        (0..ROUNDS)
-            .map(|_| rate(&pools.each_ref(), trace, EVENTS) / rate(&[&pools[0]], trace, EVENTS / 2))
-            .collect(),
-    )
+/// The rate of a thread on each over that of one thread. Each is the best of its rounds, since two
+/// threads gain nothing in a round when the machine lends one core to something else.
+fn speedup<C: Contender>(pair: [C; 2], trace: &Trace) -> f64 {
+    let rounds: Vec<_> = (0..ROUNDS)
+        .map(|_| {
+            [
+                rate(&pair.each_ref(), trace, EVENTS),
+                rate(&[&pair[0]], trace, EVENTS / 2),
+            ]
+        })
+        .collect();
+    let [two, one] = [0, 1].map(|at| rounds.iter().map(|round| round[at]).fold(0.0, f64::max));
+    two / one
 }
 
 pub fn run(name: &str, trace: &Trace) -> anyhow::Result<()> {
@@ -138,5 +145,10 @@ pub fn run(name: &str, trace: &Trace) -> anyhow::Result<()> {
             1.5,
         );
     }
+    let apart = [(); 2].map(|()| Offset::new(trace.slot_count() as u32));
+    println!(
+        "- for comparison, two threads on two offset-allocators over one: {:.3}",
+        speedup(apart, trace)
+    );
     Ok(())
 }

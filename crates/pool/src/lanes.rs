@@ -67,13 +67,10 @@ impl Lanes {
             .chain(self.sealed.iter().map(|&(stream, lane, _)| (stream, lane)))
     }
 
-    /// The lanes that a stream may take from, its own first.
-    pub fn usable_by(&self, stream: StreamId) -> Vec<Lane> {
-        self.dirty()
-            .filter(|dirty| dirty.0 == stream)
-            .map(|dirty| dirty.1)
-            .chain([self.clean])
-            .collect()
+    /// The lanes that a stream may take from, its own first. The clean one fills the rest.
+    pub fn usable_by(&self, stream: StreamId) -> [Lane; 3] {
+        let mut own = self.dirty().filter(|dirty| dirty.0 == stream);
+        [(); 3].map(|()| own.next().map_or(self.clean, |dirty| dirty.1))
     }
 
     /// Seals what can be, and returns the marks of all sealed lanes.

@@ -19,19 +19,17 @@ struct Stack {
 }
 
 pub struct Recent {
-    stacks: Box<[Stack; SIZES]>,
     count: u32,
+    stacks: [Stack; SIZES],
 }
 
 impl Recent {
     pub fn new() -> Self {
         Self {
-            stacks: Box::new(
-                [Stack {
-                    len: 0,
-                    nodes: [NodeId::NONE; DEPTH],
-                }; SIZES],
-            ),
+            stacks: [Stack {
+                len: 0,
+                nodes: [NodeId::NONE; DEPTH],
+            }; SIZES],
             count: 0,
         }
     }

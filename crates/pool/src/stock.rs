@@ -124,13 +124,14 @@ impl Stock {
     pub fn reuse(&mut self, need: &Need<'_>, spare_guard: u64) -> Option<Block> {
         self.lanes.open(&mut self.ranges, need.stream);
         let lanes = self.lanes.usable_by(need.stream);
+        let lanes = &lanes[..=lanes.iter().position(|&lane| lane == self.lanes.clean)?];
         let most = spare_guard.max(4 * need.size);
         let node = (self.smallest(lanes.iter().map(|lane| lane.holes()), need))
             .or_else(|| {
                 self.smallest(lanes.iter().map(|lane| lane.spares()), need)
                     .filter(|&node| self.ranges.get(node).size <= most)
             })
-            .or_else(|| self.join_lanes(&lanes, need, most))?;
+            .or_else(|| self.join_lanes(lanes, need, most))?;
         Some(self.cut(node, need))
     }
 

@@ -125,13 +125,12 @@ impl Window {
 /// The first node and the offset of the place that needs the fewest new pages.
 fn choose(stock: &Stock, need: &Need<'_>, unmapped: Lane, page: u64) -> Option<(NodeId, u64)> {
     let (ranges, size) = (&stock.ranges, stock.rounded(need.size));
-    let mut lanes = stock.lanes.usable_by(need.stream);
-    lanes.push(unmapped);
+    let lanes = stock.lanes.usable_by(need.stream);
     let usable = |node: &NodeId| {
         ranges
             .get(*node)
             .lane()
-            .is_some_and(|lane| lanes.contains(&lane))
+            .is_some_and(|lane| lane == unmapped || lanes.contains(&lane))
     };
     let mut best = None;
     for void in ranges.at_least(unmapped.holes(), 0) {

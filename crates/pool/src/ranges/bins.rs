@@ -12,6 +12,11 @@ pub fn bin(size: u64) -> u32 {
     ((size as i64 as f64).to_bits() >> 47) as u32 % LISTS
 }
 
+/// Written by most calls, and so kept off any cache line that another pool's thread may use.
+#[derive(Clone, Default)]
+#[repr(align(64))]
+struct OwnLine(u32);
+
 /// The heads of all lists of all indexes. Its methods take lists of indexes that it has added.
 #[derive(Default)]
 pub struct Bins {
@@ -19,7 +24,7 @@ pub struct Bins {
     /// A bit for each list that is not empty.
     words: Table<u64>,
     /// For each index, a bit for each of its words that is not zero.
-    summaries: Table<u32>,
+    summaries: Table<OwnLine>,
 }
 
 impl Bins {
@@ -28,21 +33,21 @@ impl Bins {
         let first = self.heads.len();
         self.heads.extend(0, LISTS);
         self.words.extend(0, LISTS / 64);
-        self.summaries.extend(0, 1);
+        self.summaries.extend(OwnLine(0), 1);
         first
     }
 
     #[inline(always)]
     pub fn occupy(&mut self, list: u32) {
         self.words[list / 64] |= 1 << (list % 64);
-        self.summaries[list / LISTS] |= 1 << (list / 64 % 32);
+        self.summaries[list / LISTS].0 |= 1 << (list / 64 % 32);
     }
 
     #[inline(always)]
     pub fn vacate(&mut self, list: u32) {
         let word = self.words[list / 64] & !(1 << (list % 64));
         self.words[list / 64] = word;
-        self.summaries[list / LISTS] ^= u32::from(word == 0) << (list / 64 % 32);
+        self.summaries[list / LISTS].0 ^= u32::from(word == 0) << (list / 64 % 32);
     }
 
     /// The first occupied list above `list` in the same index.
@@ -52,7 +57,7 @@ impl Bins {
         if later != 0 {
             return Some(list / 64 * 64 + later.trailing_zeros());
         }
-        let later = self.summaries[list / LISTS] & (!1 << (list / 64 % 32));
+        let later = self.summaries[list / LISTS].0 & (!1 << (list / 64 % 32));
         if later == 0 {
             return None;
         }
@@ -62,7 +67,7 @@ impl Bins {
 
     /// The last occupied list of the index that `list` is in.
     pub fn highest(&self, list: u32) -> Option<u32> {
-        let word = list / LISTS * 32 + self.summaries[list / LISTS].checked_ilog2()?;
+        let word = list / LISTS * 32 + self.summaries[list / LISTS].0.checked_ilog2()?;
         Some(word * 64 + self.words[word].checked_ilog2()?)
     }
 }
