@@ -11,6 +11,7 @@ use stowage_plan::{Buffer, Error, Plan, Planner};
 use stowage_trace::lifetimes::{self, Lifetime};
 
 use crate::args::parse_size;
+use crate::progress::Progress;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -63,7 +64,9 @@ pub fn run(args: &Args) -> Result<()> {
     let buffers: Vec<_> = rows.iter().map(|row| buffer(row, args.alignment)).collect();
 
     let started = Instant::now();
+    let spinner = Progress::spinner("planning");
     let result = planner(args).plan(&buffers);
+    drop(spinner);
     let seconds = started.elapsed().as_secs_f64();
 
     let mut out = io::stdout().lock();

@@ -1,4 +1,5 @@
 //! Stowage as the CPU allocator of ONNX Runtime, for the [`ort`] crate.
+#![doc = include_str!("../../../../docs/onnxruntime.md")]
 
 use ort::environment::Environment;
 use ort::memory::{AllocationDevice, AllocatorType, MemoryInfo, MemoryType};
@@ -30,16 +31,6 @@ unsafe extern "system" {
 /// Serves from a host pool the CPU memory of every later session that is built
 /// `with_env_allocators`. The pool is kept for the life of the process, since a value may outlive
 /// its environment; [`Pool::trim`] gives its memory back.
-///
-/// ```
-/// use stowage::{Backend, Platform};
-///
-/// let platform = Platform::builder().backend(Backend::Host).settings("limit=1GiB").build()?;
-/// let environment = ort::init().build()?;
-/// stowage_ort::register(&environment, platform.pool(0)?)?;
-/// let builder = ort::session::Session::builder(&environment)?.with_env_allocators()?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 pub fn register(environment: &Environment, pool: &Pool) -> ort::Result<()> {
     if pool.device().executor::<Host>().is_none() {
         return Err(Error::new(format!("{pool:?} is not a pool of the host")));
