@@ -95,6 +95,21 @@ impl Store {
         });
     }
 
+    /// Calls `release`, and again after settling if more than `target` is still held.
+    pub fn trim(
+        &self,
+        target: u64,
+        patience: Duration,
+        release: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let released = release();
+        if self.supply.held_bytes() <= target {
+            return released;
+        }
+        self.settle(patience);
+        released.and(release())
+    }
+
     /// Releases clean spares, largest first, while `too_much` says so of the bytes held.
     pub fn release_spares(&self, mut too_much: impl FnMut(u64) -> bool) -> Result<()> {
         let mut result = Ok(());

@@ -127,12 +127,8 @@ unsafe impl Allocator for Whole {
     }
 
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
-        let released = self.store.release_spares(|held| held > target);
-        if self.store.supply.held_bytes() <= target {
-            return released;
-        }
-        self.store.settle(patience);
-        released.and(self.store.release_spares(|held| held > target))
+        let release = || self.store.release_spares(|held| held > target);
+        self.store.trim(target, patience, release)
     }
 
     fn orders_streams(&self) -> bool {

@@ -133,10 +133,7 @@ impl Supply {
     /// not hold a lock across this. On a lost device every mark has passed, and the pool hands out
     /// nothing more.
     pub fn has_passed(&self, mark: Mark, timeout: Duration) -> bool {
-        self.device
-            .0
-            .wait(mark, timeout)
-            .unwrap_or_else(|error| error.kind() == ErrorKind::DeviceLost)
+        self.device.0.all_pass(&[mark], timeout)
     }
 }
 

@@ -10,7 +10,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The work that had been queued on a stream at some moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -118,7 +118,7 @@ impl Timeline {
 
 impl DeviceCore {
     /// Waits up to `timeout` for a mark. Work that is being captured has not passed.
-    pub(crate) fn wait(&self, mark: Mark, timeout: Duration) -> Result<bool> {
+    fn wait(&self, mark: Mark, timeout: Duration) -> Result<bool> {
         let Some(timeline) = self.timelines.get(mark.stream) else {
             return Ok(true);
         };
@@ -131,6 +131,15 @@ impl DeviceCore {
             Cover::Fence(fence) => self.wait_fence(&timeline, &fence, timeout),
             Cover::Capturing => Ok(false),
         }
+    }
+
+    /// Waits up to `patience` in all for the marks. On a lost device every mark has passed.
+    pub(crate) fn all_pass(&self, marks: &[Mark], patience: Duration) -> bool {
+        let start = Instant::now();
+        marks.iter().all(|&mark| {
+            self.wait(mark, patience.saturating_sub(start.elapsed()))
+                .unwrap_or_else(|_| self.check_alive().is_err())
+        })
     }
 
     /// Waits for a mark, however long it takes.

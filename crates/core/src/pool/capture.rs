@@ -2,7 +2,7 @@
 
 use super::{Pool, PoolBuilder, Shared};
 use crate::{Allocator, Buffer, Error, Mark, Request, Result, Stream, Supply};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The span in which a stream's work is being captured. Its buffers come from a pool of their own
 /// and reuse each other's memory in stream order, but nothing outside gets that memory.
@@ -119,12 +119,7 @@ impl Shared {
             Reserved::UntilReleased => return true,
             Reserved::Until(marks) => marks,
         };
-        let deadline = Instant::now() + patience;
-        let left = || deadline.saturating_duration_since(Instant::now());
-        if !marks
-            .iter()
-            .all(|&mark| self.supply.has_passed(mark, left()))
-        {
+        if !self.supply.device.0.all_pass(&marks, patience) {
             return true;
         }
         let was = std::mem::take(&mut *self.reserved.lock());

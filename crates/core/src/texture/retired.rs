@@ -38,13 +38,4 @@ impl DeviceCore {
         images.drain(..count);
         self.retired_images.0.lock().splice(..0, images);
     }
-
-    /// Whether the work before these marks ends within `patience`. A lost device has no work.
-    pub(super) fn all_pass(&self, marks: &[Mark], patience: Duration) -> bool {
-        let start = Instant::now();
-        marks.iter().all(|&mark| {
-            self.wait(mark, patience.saturating_sub(start.elapsed()))
-                .unwrap_or_else(|_| self.check_alive().is_err())
-        })
-    }
 }

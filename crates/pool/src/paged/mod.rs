@@ -193,12 +193,8 @@ unsafe impl Allocator for Paged {
                 .iter_mut()
                 .for_each(|pages| pages.slack = Slack::default())
         });
-        let released = self.release_idle(target);
-        if self.store.supply.held_bytes() <= target {
-            return released;
-        }
-        self.store.settle(patience);
-        released.and(self.release_idle(target))
+        self.store
+            .trim(target, patience, || self.release_idle(target))
     }
 
     fn orders_streams(&self) -> bool {
