@@ -2,7 +2,10 @@
 
 mod allocator;
 mod backends;
+mod c;
+mod cli;
 mod executor;
+mod files;
 mod plans;
 mod pools;
 mod settings;

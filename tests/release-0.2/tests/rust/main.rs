@@ -1,6 +1,9 @@
 //! A program written against what release 0.2 added to the Rust API.
 
+mod c;
+mod cli;
 mod extending;
+mod files;
 mod pressure;
 mod serving;
 mod wgpu_buffers;

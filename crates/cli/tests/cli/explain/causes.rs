@@ -1,6 +1,6 @@
 //! A job for each way to run out of memory.
 
-use crate::job::{File, Job, MIB, memory_event, operator};
+use super::job::{File, Job, MIB, memory_event, operator};
 use serde_json::json;
 
 const EXPLAIN: &str = "explain job";

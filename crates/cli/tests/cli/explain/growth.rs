@@ -1,6 +1,6 @@
 //! Leaks, and what only looks like one.
 
-use crate::job::{File, Job, MIB, memory_event, operator};
+use super::job::{File, Job, MIB, memory_event, operator};
 use serde_json::{Value, json};
 
 fn growth(file: &File) -> Value {

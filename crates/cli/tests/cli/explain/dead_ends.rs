@@ -1,7 +1,7 @@
 //! Whatever the file, every command says what it counted or what to do next.
 
-use crate::causes::overfull;
-use crate::job::{File, Job, MIB, memory_event};
+use super::causes::overfull;
+use super::job::{File, Job, MIB, memory_event};
 use serde_json::{Value, json};
 use stowage::{Backend, Policy, Request};
 

@@ -1,0 +1,5 @@
+//! The `stowage` program, as a user runs it.
+
+mod explain;
+mod plan;
+mod replay;

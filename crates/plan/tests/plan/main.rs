@@ -1,0 +1,4 @@
+//! The planner, and the checker of its plans.
+
+mod check;
+mod planner;

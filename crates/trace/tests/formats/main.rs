@@ -1,0 +1,7 @@
+//! The files that this crate reads and writes.
+
+mod lifetimes;
+mod profiles;
+mod pytorch;
+mod report;
+mod traces;
