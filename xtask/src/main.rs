@@ -1,13 +1,17 @@
 //! The project's chores.
 
+mod backends;
 mod bench;
 mod build_std;
 mod bundle;
 mod cache;
-mod ci;
 mod embed;
 mod floors;
+#[cfg(test)]
+mod harnesses;
 mod installs;
+mod levels;
+mod steps;
 mod stress;
 mod systems;
 mod toolkits;
@@ -15,13 +19,18 @@ mod toolkits;
 use anyhow::Result;
 use clap::Parser;
 use std::path::{Path, PathBuf};
+use steps::Steps;
 use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run every check; .ci/run first installs what they need
+    /// Before a commit: format, clippy and the tests
+    Check,
+    /// For every submission: also features, Python, loom, backends and engines. See .ci/run
     Ci,
+    /// Before a release: every check there is
+    Release,
     /// Check that no shipped crate has a cycle between its modules
     Floors,
     /// Run the benchmarks: all, or one of pools, gpu, wgpu, cuda, capi, tensor, plan, serving and pytorch
@@ -46,7 +55,7 @@ enum Task {
     },
     /// Explore the interleavings of the limit, the retry wake-up and teardown
     Loom,
-    /// Run the behaviour tests and the simulation under AddressSanitizer and ThreadSanitizer
+    /// Run the behaviour and serving tests and the simulation under AddressSanitizer and ThreadSanitizer
     Sanitizers,
     /// Lint for Windows, macOS and Arm Linux, and run the host's tests on an emulated Arm
     Cross,
@@ -71,10 +80,12 @@ fn main() -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     match Task::parse() {
-        Task::Ci => ci::run(&sh),
+        Task::Check => Steps::timed(|steps| levels::check(&sh, steps)),
+        Task::Ci => Steps::timed(|steps| levels::ci(&sh, steps)),
+        Task::Release => Steps::timed(|steps| levels::release(&sh, steps)),
         Task::Floors => floors::run(&sh),
         Task::Bench { args } => bench::run(&sh, &args),
-        Task::Conformance { backend, device } => ci::conformance(&sh, &backend, &device),
+        Task::Conformance { backend, device } => backends::conformance(&sh, &backend, &device),
         Task::Soak { operations } => stress::soak(&sh, operations),
         Task::Loom => stress::loom(&sh),
         Task::Sanitizers => stress::sanitizers(&sh),
@@ -84,7 +95,7 @@ fn main() -> Result<()> {
         Task::GpuReport { file } => bundle::report(&sh, &file),
         Task::Bundle => bundle::make(&sh, true).map(drop),
         Task::Installs => installs::run(&sh),
-        Task::Embed => embed::run(&sh),
+        Task::Embed => Steps::timed(|steps| embed::run(&sh, steps)),
     }
 }
 

@@ -24,7 +24,7 @@ pub fn loom(sh: &Shell) -> Result<()> {
     Ok(test.env("RUSTFLAGS", "--cfg loom").run()?)
 }
 
-/// Runs the behaviour tests and the simulation under AddressSanitizer and ThreadSanitizer.
+/// Runs the behaviour and serving tests and the simulation under AddressSanitizer and ThreadSanitizer.
 pub fn sanitizers(sh: &Shell) -> Result<()> {
     let host = build_std::about_rustc(sh, "host")?;
     let tests = "--package stowage --test behaviour --test simulation".split(' ');

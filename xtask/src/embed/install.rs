@@ -127,6 +127,11 @@ print(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'))";
     })
 }
 
+/// Where the checks install the C library and the wheel.
+pub fn out(sh: &Shell) -> PathBuf {
+    crate::target(sh).join("embed")
+}
+
 /// Builds Stowage's wheel, and installs it into `out/python`.
 pub fn wheel(sh: &Shell, uv: &Path, torch: &Path, out: &Path) -> Result<()> {
     cmd!(sh, "{uv} build -q --wheel -p {torch} -o {out}/wheel python").run()?;

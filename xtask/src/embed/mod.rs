@@ -5,27 +5,27 @@ mod pytest;
 pub mod pytorch;
 pub mod serving;
 
+use crate::steps::Steps;
 use anyhow::Result;
-use install::Engines;
+use install::{Engines, out};
 use std::path::Path;
 use xshell::{Shell, cmd};
 
-pub fn run(sh: &Shell) -> Result<()> {
-    let engines = install::engines(sh)?;
-    let _settings = sh.push_env("STOWAGE_CONF", "");
-    let out = crate::target(sh).join("embed");
-    sh.remove_path(&out)?;
-    cmd!(sh, "crates/capi/install.sh {out}").run()?;
-    onnxruntime(sh, &engines, &out)?;
-    ort_crate(sh, &engines)?;
-    python(sh, &engines, &out)?;
-    pytorch::check(sh, &out)?;
-    serving::check(sh, &engines)?;
-    Ok(cmd!(
-        sh,
-        "cargo run --quiet --release --package stowage-bench-capi"
-    )
-    .run()?)
+pub fn run(sh: &Shell, steps: &mut Steps) -> Result<()> {
+    let engines = steps.run("Install the engines", || install::engines(sh))?;
+    let (_settings, out) = (sh.push_env("STOWAGE_CONF", ""), out(sh));
+    steps.run("Build the C library and the wheel", || {
+        sh.remove_path(&out)?;
+        cmd!(sh, "crates/capi/install.sh {out}").run()?;
+        install::wheel(sh, &engines.uv, &engines.torch, &out)
+    })?;
+    steps.run("ONNX Runtime", || {
+        onnxruntime(sh, &engines, &out)?;
+        ort_crate(sh, &engines)
+    })?;
+    steps.run("Python on the CPU", || python(sh, &engines, &out))?;
+    steps.run("PyTorch on the stand-in", || pytorch::check(sh))?;
+    steps.run("The example server", || serving::check(sh, &engines))
 }
 
 fn onnxruntime(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
@@ -52,7 +52,7 @@ fn onnxruntime(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
 }
 
 fn ort_crate(sh: &Shell, engines: &Engines) -> Result<()> {
-    let _target = sh.push_env("CARGO_TARGET_DIR", crate::target(sh).join("ort"));
+    let _target = sh.push_env("CARGO_TARGET_DIR", crate::target(sh));
     let _folder = sh.push_dir("adaptors/onnxruntime/rust");
     cmd!(sh, "cargo fmt --check").run()?;
     cmd!(sh, "cargo clippy --quiet --all-targets -- -D warnings").run()?;
@@ -67,7 +67,6 @@ fn python(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
     let Engines {
         torch, tensorflow, ..
     } = engines;
-    install::wheel(sh, &engines.uv, torch, out)?;
     let _path = sh.push_env("PYTHONPATH", out.join("python"));
 
     cmd!(sh, "cargo build --quiet --package stowage-cuda-stand-in").run()?;

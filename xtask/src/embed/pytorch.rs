@@ -27,29 +27,35 @@ fn stand_in<'a>(sh: &'a Shell, python: &Path, out: &Path) -> Result<[PushEnv<'a>
     ])
 }
 
-/// `out` has the installed wheel.
-pub fn check(sh: &Shell, out: &Path) -> Result<()> {
+/// Checks the current PyTorch, with the wheel that is installed.
+pub fn check(sh: &Shell) -> Result<()> {
+    let (uv, _) = install::uv_and_torch(sh)?;
+    let python = install::torch_cuda(sh, &uv)?;
+    let _stand_in = stand_in(sh, &python, &install::out(sh))?;
+    let _path = sh.push_env("PYTHONPATH", install::out(sh).join("python"));
+    pytest::run(sh, &python, "cupy_start")?;
+    check_imported(sh, &python)
+}
+
+pub fn check_older(sh: &Shell) -> Result<()> {
     let (uv, _) = install::uv_and_torch(sh)?;
     let python = install::torch_cuda(sh, &uv)?;
     let older = install::older_torch_cuda(sh, &uv, &python)?;
-    let _stand_in = stand_in(sh, &python, out)?;
-    let wheel = out.join("python");
-    let _path = sh.push_env("PYTHONPATH", &wheel);
-    pytest::run(sh, &python, "cupy_start")?;
-    let versions = [
-        (vec![&wheel], &["auto", "bfc"][..]),
-        (vec![&wheel, &older], &["auto"]),
-    ];
-    for (path, pools) in versions {
-        let _path = sh.push_env("PYTHONPATH", std::env::join_paths(path)?);
-        cmd!(sh, "{python} adaptors/pytorch/compare.py --steps 0").run()?;
-        for pool in pools {
-            let _pool = sh.push_env("POOL", pool);
-            pytest::run(sh, &python, "torch_cuda")?;
-        }
-        pytest::run(sh, &python, "torch_cuda_start")?;
+    let _stand_in = stand_in(sh, &python, &install::out(sh))?;
+    let path = std::env::join_paths([install::out(sh).join("python"), older])?;
+    let _path = sh.push_env("PYTHONPATH", path);
+    check_imported(sh, &python)
+}
+
+/// Checks the PyTorch that `python` imports.
+fn check_imported(sh: &Shell, python: &Path) -> Result<()> {
+    let _settings = sh.push_env("STOWAGE_CONF", "");
+    cmd!(sh, "{python} adaptors/pytorch/compare.py --steps 0").run()?;
+    for pool in ["auto", "bfc"] {
+        let _pool = sh.push_env("POOL", pool);
+        pytest::run(sh, python, "torch_cuda")?;
     }
-    Ok(())
+    pytest::run(sh, python, "torch_cuda_start")
 }
 
 pub fn bench(sh: &Shell, args: &[String]) -> Result<()> {

@@ -33,17 +33,22 @@ pub fn a_fence_passes_and_outlives_its_stream<E: Executor>(backend: &Backend<E>)
 pub fn a_fence_waits_for_stalled_work<E: Executor>(backend: &Backend<E>) -> Check {
     let executor = &*backend.executor;
     let stream = executor.create_stream()?;
-    let stall = backend.stall(&stream, UNTIL_DROPPED)?;
-    let fence = executor.record_fence(&stream)?;
-    for timeout in [Duration::ZERO, Duration::from_millis(5)] {
-        let passed = executor.wait_fence(&fence, timeout)?;
+    // On a busy machine the stall may run out by itself. A call that blocks outlasts it every time.
+    let mut tries = 1..=3;
+    let fence = loop {
         ensure!(
-            !stall.has_ended(),
-            "recording a fence, or waiting {timeout:?} for it, blocked until the stream went on"
+            tries.next().is_some(),
+            "recording a fence, or waiting briefly for it, blocked until the stream went on"
         );
-        ensure!(!passed, "a fence passed while its stream was stalled");
-    }
-    drop(stall);
+        let stall = backend.stall(&stream, UNTIL_DROPPED)?;
+        let fence = executor.record_fence(&stream)?;
+        let passed = executor.wait_fence(&fence, Duration::ZERO)?
+            || executor.wait_fence(&fence, Duration::from_millis(5))?;
+        if !stall.has_ended() {
+            ensure!(!passed, "a fence passed while its stream was stalled");
+            break fence;
+        }
+    };
     // Core finds idle memory by looking alone, so a fence must not need a wait to get going.
     let start = std::time::Instant::now();
     while !executor.wait_fence(&fence, Duration::ZERO)? {

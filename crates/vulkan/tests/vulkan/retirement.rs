@@ -3,6 +3,7 @@
 use crate::engine::Engine;
 use crate::interop::{adopt_with, bytes};
 use crate::{open, validated};
+use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::mpsc::channel;
 use std::thread::{sleep, spawn};
@@ -105,6 +106,19 @@ fn the_engine_can_retire_a_stream_that_another_thread_is_waiting_for() {
     });
 }
 
+/// Waits until the thread of a folder in `/proc` has been seen asleep many times in a row.
+fn until_blocked(thread: Option<PathBuf>) {
+    let is_asleep = |thread: &PathBuf| {
+        let status = std::fs::read_to_string(thread.join("status"));
+        status.unwrap().contains("(sleeping)")
+    };
+    let look = |_| {
+        sleep(Duration::from_millis(10));
+        thread.as_ref().is_none_or(is_asleep)
+    };
+    while !(0..50).all(look) {}
+}
+
 #[test]
 fn the_engine_is_refused_what_would_wait_for_a_fill_that_needs_its_queue() {
     let retire = |stream: &Stream| stream.retire();
@@ -117,14 +131,15 @@ fn the_engine_is_refused_what_would_wait_for_a_fill_that_needs_its_queue() {
             let mut buffer = pool.unwrap().allocate(request).unwrap();
             let (starts, has_started) = channel();
             let fill = move |same: Stream| {
-                starts.send(()).unwrap();
+                starts
+                    .send(Path::new("/proc/thread-self").canonicalize())
+                    .unwrap();
                 buffer.fill(&same, 6).unwrap();
                 assert_eq!(bytes(&buffer, &same), [6; 1024]);
             };
             let same = stream.clone();
             while_the_engine_has_the_queue(&stream, fill, move || {
-                has_started.recv().unwrap();
-                sleep(Duration::from_millis(500));
+                until_blocked(has_started.recv().unwrap().ok());
                 let error = call(&same).unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::InvalidInput);
                 assert!(error.to_string().contains("queue"), "{error}");
