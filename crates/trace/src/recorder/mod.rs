@@ -1,17 +1,15 @@
 //! Records a pool's events as a trace.
 
-#[expect(unsafe_code, reason = "it stores into a mapping")]
-mod mapped_file;
 #[cfg_attr(unix, expect(unsafe_code, reason = "it calls the C library"))]
 mod process;
 mod ring;
 mod row_file;
 
 use crate::TraceWriter;
-use mapped_file::MappedFile;
 use parking_lot::Mutex;
 use process::Owner;
 use ring::Ring;
+use row_file::RowFile;
 use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -26,7 +24,7 @@ pub struct Recorder {
 }
 
 enum Sink {
-    File(TraceWriter<MappedFile>),
+    File(TraceWriter<RowFile>),
     Ring(Ring),
     Failed,
 }
@@ -34,12 +32,14 @@ enum Sink {
 impl Recorder {
     /// Writes every event at once, so that the trace is whole even if the process is killed.
     ///
-    /// If another process is recording to `run.csv`, this one records to `run.pid123.csv`.
-    ///
-    /// The file is mapped into memory: a program that cuts it short meanwhile crashes this one.
+    /// If another recorder has `run.csv`, this one records to `run.pid123.csv`.
     pub fn create(path: impl AsRef<Path>) -> io::Result<Self> {
         let (path, owner) = (path.as_ref(), Owner::this_process()?);
-        let sink = match MappedFile::create(path).and_then(TraceWriter::new) {
+        if path.exists() && !path.is_file() {
+            let message = "it exists, and is not a plain file";
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+        }
+        let sink = match RowFile::create(path, 0).and_then(TraceWriter::new) {
             // A program that can outlive a full disk can also start with one.
             Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) => {
                 warn_of_stop(path, &error);

@@ -1,7 +1,8 @@
 //! What a recorder must know of its process: forks, rivals for a file, and the limit on file sizes.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
-pub use system::{Owner, claim, largest_file};
+pub use system::{Owner, largest_file};
 
 /// `run.csv` becomes `run.pid123.csv`.
 pub fn own_path(path: &Path) -> PathBuf {
@@ -12,15 +13,35 @@ pub fn own_path(path: &Path) -> PathBuf {
     path.with_extension(extension)
 }
 
-/// Whether another process has [claimed](claim) the file.
-pub fn is_taken(path: &Path) -> bool {
-    path.is_file() && std::fs::File::open(path).is_ok_and(|file| system::has_rival(&file))
+/// Opens a file for writing and keeps other recorders from it, unless one has it already.
+#[cfg(not(windows))]
+pub fn claim(path: &Path) -> std::io::Result<Option<File>> {
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)?;
+    // A file system without locks gives another error.
+    let is_taken = matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock));
+    Ok((!is_taken).then_some(file))
+}
+
+/// A lock would keep readers out too.
+#[cfg(windows)]
+pub fn claim(path: &Path) -> std::io::Result<Option<File>> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const SHARE_READ_AND_DELETE: u32 = 1 | 4;
+    const SHARING_VIOLATION: i32 = 32;
+    let mut options = File::options();
+    options.write(true).create(true).truncate(false);
+    match options.share_mode(SHARE_READ_AND_DELETE).open(path) {
+        Err(error) if error.raw_os_error() == Some(SHARING_VIOLATION) => Ok(None),
+        opened => opened.map(Some),
+    }
 }
 
 #[cfg(unix)]
 mod system {
-    use std::fs::File;
-    use std::os::fd::AsRawFd;
     use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
     use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -54,26 +75,6 @@ mod system {
         }
     }
 
-    /// Marks a file as this process's until it is closed, where the file system has locks.
-    pub fn claim(file: &File) {
-        lock(file, libc::F_SETLK);
-    }
-
-    pub fn has_rival(file: &File) -> bool {
-        lock(file, libc::F_GETLK)
-            .is_some_and(|found| found.l_type != libc::F_UNLCK as libc::c_short)
-    }
-
-    /// A record lock belongs to a process, and unlike `flock` is not shared with its children.
-    fn lock(file: &File, command: libc::c_int) -> Option<libc::flock> {
-        // SAFETY: all zeros describe the whole file, and the call reaches only that local.
-        unsafe {
-            let mut whole: libc::flock = std::mem::zeroed();
-            whole.l_type = libc::F_WRLCK as libc::c_short;
-            (libc::fcntl(file.as_raw_fd(), command, &raw mut whole) == 0).then_some(whole)
-        }
-    }
-
     /// `ulimit -f`. A write past it raises SIGXFSZ, which kills the process.
     pub fn largest_file() -> u64 {
         let mut limit = libc::rlimit {
@@ -89,8 +90,6 @@ mod system {
 /// Windows has no fork and no limit on a file's size.
 #[cfg(not(unix))]
 mod system {
-    use std::fs::File;
-
     #[derive(Clone, Copy)]
     pub struct Owner;
 
@@ -102,12 +101,6 @@ mod system {
         pub fn is_this_process(self) -> bool {
             true
         }
-    }
-
-    pub fn claim(_: &File) {}
-
-    pub fn has_rival(_: &File) -> bool {
-        false
     }
 
     pub fn largest_file() -> u64 {

@@ -10,6 +10,7 @@ use stowage_core::Event;
 
 /// No buffer has this id, so it is free for the request that failed.
 const FAILED_REQUEST: u64 = 0;
+const BUFFER: usize = 8 << 10;
 
 struct Row {
     id: u64,
@@ -95,7 +96,7 @@ impl Ring {
     }
 
     fn write(&self, path: &Path, failed: &Row) -> io::Result<()> {
-        let mut writer = TraceWriter::new(RowFile::create(path)?)?;
+        let mut writer = TraceWriter::new(RowFile::create(path, BUFFER)?)?;
         let mut earlier: Vec<_> = self.earlier.values().collect();
         earlier.sort_by_key(|(order, _)| order);
         for Row { id, stream, op } in earlier

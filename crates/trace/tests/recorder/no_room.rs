@@ -70,6 +70,19 @@ fn a_limit_on_file_sizes_stops_the_recording_with_one_warning() {
     }
 }
 
+/// A mapping would fault here, as it does when a full copy-on-write disk cannot back a page.
+#[test]
+fn a_file_that_loses_its_blocks_does_not_kill_the_program() {
+    let Some(folder) = std::env::var_os(FOLDER) else {
+        return run_again(Command::new("env"), tempfile::tempdir().unwrap().path());
+    };
+    let path = Path::new(&folder).join("run.csv");
+    let pool = recorded_pool(&Arc::new(Recorder::create(&path).unwrap()));
+    std::fs::write(&path, "").unwrap();
+    churn(&pool, 1000);
+    assert_eq!(pool.stats().allocations, 1000);
+}
+
 #[test]
 fn a_full_disk_stops_the_recording_with_one_warning() {
     const ROOM: u64 = 1536 << 10;

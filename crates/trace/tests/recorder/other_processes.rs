@@ -76,6 +76,8 @@ fn a_worker_that_is_given_the_same_path_records_to_a_file_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let pool = recorded_pool(&record(folder.path()));
     churn(&pool, 1);
+    // Reading its own trace does not end a process's claim on it.
+    assert_eq!(events(&folder.path().join("run.csv")), 2);
     run_again(Command::new("env"), folder.path());
     churn(&pool, 1);
     let files = folder.path().read_dir().unwrap();
