@@ -3,10 +3,10 @@
 use crate::handles::{create, destroy};
 use crate::status::{StowageStatus, call, given};
 use crate::{StowageDevice, StowageRequest};
-use parking_lot::Mutex;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use stowage::Admission;
+use stowage_core::fork::Mutex;
 
 /// Memory that only one request's allocations draw on.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub unsafe extern "C" fn stowage_admit(
         // SAFETY: the caller's promise.
         let admitted =
             unsafe { device.with_request(request, |request| device.pool.admit(request)) };
-        Ok(StowageAdmission(admitted?.into()))
+        Ok(StowageAdmission(Mutex::new(admitted?)))
     })
 }
 
@@ -40,7 +40,7 @@ pub extern "C" fn stowage_admission_allocate(
     call(|| {
         let address = given(address, "address")?.write(std::ptr::null_mut());
         let (device, admission) = (given(device, "device")?, given(admission, "admission")?);
-        let buffer = admission.0.lock().allocate(size as u64)?;
+        let buffer = admission.0.lock()?.allocate(size as u64)?;
         *address = std::ptr::with_exposed_provenance_mut(device.table.insert(buffer)? as usize);
         Ok(())
     })

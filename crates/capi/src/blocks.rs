@@ -4,18 +4,18 @@ use crate::handles::{create, destroy};
 use crate::status::{Outcome, StowageStatus, call, given, invalid};
 use crate::streams::Streams;
 use crate::{StowageDevice, StowageRequest};
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use stowage::allocator::Lock;
 use stowage::{BlockPool, BlockRef};
 
 /// Blocks of one size with small ids, for kernels that take block tables.
 #[derive(Debug)]
 pub struct StowageBlocks {
     /// One element for each reference.
-    live: Mutex<HashMap<u32, Vec<BlockRef>>>,
+    live: Lock<HashMap<u32, Vec<BlockRef>>>,
     pool: BlockPool,
     streams: Arc<Streams>,
 }
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn stowage_blocks_create(
     create(blocks, "blocks", || {
         let device = given(device, "device")?;
         Ok(StowageBlocks {
-            live: Mutex::default(),
+            live: Lock::default(),
             // SAFETY: the caller's promise.
             pool: unsafe {
                 device.with_request(request, |block| device.pool.blocks(block, blocks_per_slab))

@@ -1,6 +1,6 @@
 //! Finds a program's first streams with no lock and no reference count. Those do most of its work.
 
-use std::sync::OnceLock;
+use once_cell::race::OnceBox;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use stowage::Stream;
 
@@ -11,7 +11,7 @@ const SLOTS: usize = 64;
 pub(crate) type Identity = (usize, Option<u64>);
 
 #[derive(Debug)]
-pub(crate) struct FirstStreams([OnceLock<Slot>; SLOTS]);
+pub(crate) struct FirstStreams([OnceBox<Slot>; SLOTS]);
 
 #[derive(Debug)]
 struct Slot {
@@ -22,12 +22,12 @@ struct Slot {
 
 impl FirstStreams {
     pub fn new() -> Self {
-        Self([const { OnceLock::new() }; SLOTS])
+        Self([const { OnceBox::new() }; SLOTS])
     }
 
     /// The driver counts its streams up, so the first ones get a slot each.
     #[inline]
-    fn slot(&self, (_, number): Identity) -> &OnceLock<Slot> {
+    fn slot(&self, (_, number): Identity) -> &OnceBox<Slot> {
         &self.0[number.unwrap_or(0) as usize % SLOTS]
     }
 
@@ -39,15 +39,17 @@ impl FirstStreams {
 
     /// The identity must never be that of another stream.
     pub fn offer(&self, identity: Identity, stream: &Stream) {
-        self.slot(identity).get_or_init(|| Slot {
-            identity,
-            stream: stream.clone(),
-            is_retired: false.into(),
+        self.slot(identity).get_or_init(|| {
+            Box::new(Slot {
+                identity,
+                stream: stream.clone(),
+                is_retired: false.into(),
+            })
         });
     }
 
     pub fn retire(&self, stream: &Stream) {
-        let slots = self.0.iter().filter_map(OnceLock::get);
+        let slots = self.0.iter().filter_map(OnceBox::get);
         (slots.filter(|slot| slot.stream.id() == stream.id()))
             .for_each(|slot| slot.is_retired.store(true, Relaxed));
     }

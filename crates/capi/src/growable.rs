@@ -4,11 +4,11 @@ use crate::handles::{create, destroy};
 use crate::status::{Outcome, StowageStatus, call, given};
 use crate::streams::Streams;
 use crate::{StowageDevice, StowageRequest};
-use parking_lot::Mutex;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use stowage::Growable;
+use stowage_core::fork::Mutex;
 
 /// A buffer that grows and shrinks at a fixed address. Only its present size may be touched.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl StowageGrowable {
     fn new(buffer: Growable, streams: &Arc<Streams>) -> Self {
         Self {
             address: buffer.device_address().unwrap_or(0),
-            buffer: buffer.into(),
+            buffer: Mutex::new(buffer),
             streams: streams.clone(),
         }
     }
@@ -32,7 +32,7 @@ fn change(
     growable: Option<&StowageGrowable>,
     change: impl FnOnce(&mut Growable) -> Outcome,
 ) -> StowageStatus {
-    call(|| change(&mut given(growable, "growable")?.buffer.lock()))
+    call(|| change(&mut *given(growable, "growable")?.buffer.lock()?))
 }
 
 /// Reserves addresses for a buffer of no bytes, which can grow to `request->size`. Its pages count
@@ -104,7 +104,7 @@ pub unsafe extern "C" fn stowage_growable_fork(
         // SAFETY: the caller's promise.
         let stream = unsafe { streams.get_or_default(stream) }?;
         Ok(StowageGrowable::new(
-            buffer.lock().fork(&stream, size as u64)?,
+            buffer.lock()?.fork(&stream, size as u64)?,
             streams,
         ))
     })
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn stowage_growable_use_on(
         } = given(growable, "growable")?;
         // SAFETY: the caller's promise.
         let stream = unsafe { streams.get_or_default(stream) }?;
-        Ok(buffer.lock().use_on(&stream)?)
+        Ok(buffer.lock()?.use_on(&stream)?)
     })
 }
 

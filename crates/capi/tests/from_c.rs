@@ -78,6 +78,13 @@ fn the_serving_cases_pass() {
 }
 
 #[test]
+fn dlclose_leaves_the_code_of_background_threads_in_place() {
+    let installed = Installed::new();
+    let program = installed.build("tests/c/unload.c", "-ldl");
+    output_of(&mut installed.command(program));
+}
+
+#[test]
 fn the_example_runs_with_either_library() {
     let installed = Installed::new();
     let package = std::fs::read_to_string(installed.0.path().join("lib/pkgconfig/stowage.pc"));

@@ -24,3 +24,10 @@ pub use pool::{
     Reservation, SharedBuffer, Span, SpanState, Stats,
 };
 pub use sync::{Lock, LockGuard};
+
+/// What Stowage's other crates need to survive a fork. Any release may change it.
+#[doc(hidden)]
+pub mod fork {
+    pub use crate::device::{ForkCheck, Mutex};
+    pub use crate::sync::Process;
+}

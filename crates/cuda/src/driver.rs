@@ -6,8 +6,8 @@
 use crate::structures::{AccessDesc, AllocationProp, Copy2d, ResourceDesc, TextureDesc};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdeviceptr, CUevent, CUstream};
 use libloading::Library;
+use once_cell::race::OnceBox;
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::sync::OnceLock;
 use stowage_core::{Error, ErrorKind, Result};
 
 /// A `CUresult`.
@@ -107,9 +107,9 @@ pub(crate) struct Driver {
 impl Driver {
     /// The library's entry points, looked up once. The driver need not have started.
     pub fn loaded() -> Result<&'static Self> {
-        static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+        static DRIVER: OnceBox<Result<Driver>> = OnceBox::new();
         DRIVER
-            .get_or_init(Self::load)
+            .get_or_init(|| Self::load().into())
             .as_ref()
             .map_err(Clone::clone)
     }

@@ -73,6 +73,7 @@ impl Cuda {
             let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
             let name = String::from_utf8_lossy(name);
             let mut info = DeviceInfo::new("cuda", ordinal, &name, total as u64);
+            info.survives_fork = false;
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
                 info.paging = paging(context.driver, ordinal);
             }

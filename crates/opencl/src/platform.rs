@@ -49,6 +49,7 @@ pub(crate) fn describe(device: cl_device_id, ordinal: u32) -> Result<DeviceInfo>
     }
     let total = ask(CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong();
     let mut info = DeviceInfo::new("opencl", ordinal, name.trim(), total);
+    info.survives_fork = false;
     info.largest_allocation = ask(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?
         .to_ulong()
         .min(isize::MAX as u64);

@@ -9,6 +9,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 use stowage_core::Lock;
+use stowage_core::fork::Process;
 
 /// Enough that threads seldom meet at one.
 const SHARDS: usize = 256;
@@ -22,7 +23,7 @@ struct Shard(Lock<HashMap<u64, Held, foldhash::fast::RandomState>>);
 enum Held {
     Alone(Buffer),
     /// It has been used outside the lock, where a pool's observer may run.
-    Lent(Arc<Buffer>),
+    Lent(Arc<Buffer>, Process),
 }
 
 /// Owns buffers for an engine that frees by address. Any thread may use it, and dropping it frees
@@ -80,7 +81,7 @@ impl AddressTable {
         drop(shard);
         match found {
             Some(Held::Alone(buffer)) => Ok(buffer),
-            Some(Held::Lent(buffer)) => Ok(take_back(buffer)),
+            Some(Held::Lent(buffer, process)) => Ok(take_back(buffer, process)),
             None if address == 0 => Ok(Buffer::empty()),
             None => Err(unknown(address)),
         }
@@ -89,13 +90,16 @@ impl AddressTable {
     /// Calls [`Buffer::use_on`] on the buffer that starts at `address`.
     pub fn use_on(&self, address: u64, stream: &Stream) -> Result<()> {
         let mut shard = self.shard(address).lock();
-        let buffer = match shard.remove(&address) {
-            Some(Held::Alone(buffer)) => Arc::new(buffer),
-            Some(Held::Lent(buffer)) => buffer,
+        let (buffer, process) = match shard.remove(&address) {
+            Some(Held::Alone(buffer)) => (Arc::new(buffer), Process::current()),
+            Some(Held::Lent(buffer, process)) if Arc::strong_count(&buffer) > 1 => {
+                (buffer, process)
+            }
+            Some(Held::Lent(buffer, _)) => (buffer, Process::current()),
             None if address == 0 => return Ok(()),
             None => return Err(unknown(address)),
         };
-        shard.insert(address, Held::Lent(buffer.clone()));
+        shard.insert(address, Held::Lent(buffer.clone(), process));
         drop(shard);
         buffer.use_on(stream)
     }
@@ -121,13 +125,15 @@ impl AddressTable {
     }
 }
 
-/// Waits for the calls of `use_on` that other threads have begun.
+/// Waits for the calls of `use_on` that other threads of `process` have begun.
 #[cold]
-fn take_back(mut lent: Arc<Buffer>) -> Buffer {
+fn take_back(mut lent: Arc<Buffer>, process: Process) -> Buffer {
     loop {
         match Arc::try_unwrap(lent) {
             Ok(buffer) => return buffer,
-            Err(still_lent) => lent = still_lent,
+            Err(still_lent) if process.is_current() => lent = still_lent,
+            // The parent's thread keeps the buffer for good, and there is nothing to free.
+            Err(_) => return Buffer::empty(),
         }
         std::thread::sleep(Duration::from_micros(50));
     }

@@ -3,12 +3,11 @@
 //! Only the same format, width and height match. Growing an image to serve two shapes would make a
 //! wide one and a tall one into a square.
 
-use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use stowage_core::{Cache, IdleImage, Image, ImageDesc, Pool, Result, Stream};
+use stowage_core::{Cache, IdleImage, Image, ImageDesc, Lock, Pool, Result, Stream};
 
 /// Keeps the search short, and the driver's objects few.
 const MOST_IMAGES: usize = 1024;
@@ -18,7 +17,7 @@ const PATIENCE: Duration = Duration::from_millis(10);
 #[derive(Debug, Default)]
 pub(crate) struct IdleImages {
     /// Oldest first. No driver call is made under the lock.
-    images: Mutex<VecDeque<IdleImage>>,
+    images: Lock<VecDeque<IdleImage>>,
     pub max_bytes: AtomicU64,
     pub live_bytes: AtomicU64,
     pub created: AtomicU64,

@@ -5,17 +5,18 @@
 
 use crate::idle_images::Lease;
 use crate::invalid;
-use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
+use stowage_core::fork::ForkCheck;
 use stowage_core::{Buffer, Device, Result};
 
 #[derive(Debug)]
 pub(crate) struct Storage {
     /// Empty for an image with its own memory, which the lock guards all the same.
     buffer: RwLock<Buffer>,
-    borrowers: Mutex<Vec<ThreadId>>,
+    fork: ForkCheck,
     pub lease: Option<Lease>,
     pub device: Device,
 }
@@ -44,13 +45,18 @@ pub(crate) struct BufferMut<'a> {
 }
 
 #[derive(Debug)]
-struct Borrower<'a>(&'a Storage, ThreadId);
+struct Borrower<'a>(&'a Storage);
+
+thread_local! {
+    /// The storages that this thread has borrowed, once for each borrow.
+    static BORROWED: RefCell<Vec<*const Storage>> = const { RefCell::new(Vec::new()) };
+}
 
 impl Storage {
     pub fn new(buffer: Buffer, lease: Option<Lease>, device: &Device) -> Arc<Self> {
         Arc::new(Self {
             buffer: RwLock::new(buffer),
-            borrowers: Mutex::default(),
+            fork: ForkCheck::default(),
             lease,
             device: device.clone(),
         })
@@ -58,11 +64,15 @@ impl Storage {
 
     pub fn shared(&self) -> Result<BufferRef<'_>> {
         let (_borrower, again) = self.enter();
-        let guard = match again {
-            true => self.buffer.try_read_recursive().ok_or_else(|| {
-                invalid("this thread holds a host slice of the same memory; finish with that first")
-            })?,
-            false => self.buffer.read_recursive(),
+        let may_wait = self.may_wait();
+        let guard = match self.buffer.try_read_recursive() {
+            Some(guard) => guard,
+            None if again => {
+                return Err(invalid(
+                    "this thread holds a host slice of the same memory; finish with that first",
+                ));
+            }
+            None => may_wait.map(|()| self.buffer.read_recursive())?,
         };
         Ok(BufferRef { guard, _borrower })
     }
@@ -74,25 +84,35 @@ impl Storage {
                 "this thread holds a host slice or `buffer()` of the same memory; finish with that first",
             ));
         }
+        self.may_wait()?;
         let buffer = self.buffer.write();
         Ok(BufferMut { buffer, _borrower })
     }
 
+    fn may_wait(&self) -> Result<()> {
+        self.fork.check(|| !self.buffer.is_locked())
+    }
+
     /// Also says whether this thread has a borrow already.
     fn enter(&self) -> (Borrower<'_>, bool) {
-        let (me, mut borrowers) = (thread::current().id(), self.borrowers.lock());
-        let again = borrowers.contains(&me);
-        borrowers.push(me);
-        (Borrower(self, me), again)
+        let again = BORROWED.try_with(|borrowed| {
+            let (this, mut borrowed) = (std::ptr::from_ref(self), borrowed.borrow_mut());
+            let again = borrowed.contains(&this);
+            borrowed.push(this);
+            again
+        });
+        (Borrower(self), again.unwrap_or(false))
     }
 }
 
 impl Drop for Borrower<'_> {
     fn drop(&mut self) {
-        let mut borrowers = self.0.borrowers.lock();
-        if let Some(index) = borrowers.iter().position(|&thread| thread == self.1) {
-            borrowers.swap_remove(index);
-        }
+        _ = BORROWED.try_with(|borrowed| {
+            let mut borrowed = borrowed.borrow_mut();
+            if let Some(index) = borrowed.iter().rposition(|&one| std::ptr::eq(one, self.0)) {
+                borrowed.swap_remove(index);
+            }
+        });
     }
 }
 

@@ -102,6 +102,7 @@ impl Heaps {
         };
         let largest = (total.min(limits.max_memory_allocation_size)).min(largest_buffer);
         let mut info = DeviceInfo::new("vulkan", ordinal, &name_of(&properties), total);
+        info.survives_fork = false;
         info.largest_allocation = largest / granule * granule;
         // Pinned memory is aligned by its host address, so regions can promise no more.
         (info.alignment, info.region_alignment) = (ALIGNMENT, ALIGNMENT);

@@ -69,8 +69,8 @@ impl Wgpu {
     }
 }
 
-// SAFETY: each allocation is memory of its own, or has none that anything could reach. Stowage
-// queues no work here, and a pool gets a range back only when wgpu has finished with it.
+// SAFETY: each allocation is memory of its own, or has none that anything could reach. Its streams
+// take no work, and a pool gets a range back only when wgpu has finished with it.
 unsafe impl Executor for Wgpu {
     type Memory = WgpuMemory;
     type Stream = ();
@@ -79,6 +79,7 @@ unsafe impl Executor for Wgpu {
     fn info(&self) -> DeviceInfo {
         let total = self.heap.as_ref().map_or(UNKNOWN_TOTAL, |heap| heap.size);
         let mut info = DeviceInfo::new("wgpu", 0, &self.gpu.adapter_info().name, total);
+        info.survives_fork = false;
         info.largest_allocation = self.largest_buffer.min(total);
         info.alignment =
             (self.heap.iter().map(|heap| heap.alignment)).fold(info.alignment, u64::max);

@@ -1,6 +1,8 @@
 /* What servers use, on the host and the stand-in driver. */
 #include "check.h"
+#include <pthread.h>
 #include <stand_in.h>
+#include <sys/wait.h>
 
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuDeviceGet(int *device, int ordinal);
@@ -143,12 +145,53 @@ static void captures_allocate_from_one_pool(void) {
     CHECK(!stand_in_violations());
 }
 
+static StowageGrowable *busy_cache;
+static StowageBlocks *busy_blocks;
+static StowageAdmission *busy_admission;
+
+static void use_each_handle(void) {
+    void *address;
+    uint32_t id;
+    OK(stowage_blocks_take(busy_blocks, 1, &id, &address));
+    OK(stowage_blocks_release(busy_blocks, id));
+    if (stowage_admission_allocate(device, busy_admission, 64, &address))
+        CHECK(strstr(stowage_last_error(), "forked"));
+    OK(stowage_free(device, address));
+    for (size_t size = 0; size <= MIB; size += MIB)
+        CHECK(!stowage_growable_resize(busy_cache, size) || strstr(stowage_last_error(), "forked"));
+}
+
+static void *keep_busy(void *nothing) {
+    for (;;) use_each_handle();
+    return nothing;
+}
+
+static void a_child_never_waits_for_a_handle_that_was_in_use_at_the_fork(void) {
+    open_host();
+    OK(stowage_growable_create(device, REQUEST(.size = MIB), &busy_cache));
+    OK(stowage_blocks_create(device, REQUEST(.size = 64), 8, &busy_blocks));
+    OK(stowage_admit(device, REQUEST(.size = MIB), &busy_admission));
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, keep_busy, NULL));
+    for (int i = 0, status; i < 100; i++) {
+        pid_t child = fork();
+        if (!child) {
+            alarm(30);
+            use_each_handle();
+            _exit(0);
+        }
+        CHECK(waitpid(child, &status, 0) == child && !status);
+    }
+    _exit(0);
+}
+
 int main(int argc, char **argv) {
     CASE(a_buffer_grows_in_place_under_the_limit)
     CASE(a_fork_shares_pages_which_wait_for_declared_streams)
     CASE(blocks_count_their_references)
     CASE(an_admission_serves_on_a_full_device)
     CASE(a_budget_sleeps_and_wakes)
+    CASE(a_child_never_waits_for_a_handle_that_was_in_use_at_the_fork)
     CASE(captures_allocate_from_one_pool)
     return 1;
 }

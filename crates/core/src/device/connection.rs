@@ -3,7 +3,7 @@
 use super::metrics::Meter;
 use super::tenants::Tenants;
 use crate::driver::{Calls, DeviceInfo, Error, ErrorKind, MAX_SIZE, Result};
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicU64, Process};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -12,6 +12,7 @@ pub(crate) struct Connection {
     pub largest_region: u64,
     pub tenants: Tenants,
     pub meter: Meter,
+    process: Process,
     lost: OnceLock<Error>,
     progress: AtomicU64,
     pub calls: Box<dyn Calls>,
@@ -26,13 +27,35 @@ impl Connection {
             largest_region,
             tenants: Tenants::new(largest_region),
             meter: Meter::default(),
+            process: Process::current(),
             lost: OnceLock::new(),
             progress: AtomicU64::new(0),
             calls,
         }
     }
 
+    /// Whether this is a forked child, in which the driver's threads and locks are gone.
+    pub fn is_cut_off(&self) -> bool {
+        !self.info.survives_fork && !self.process.is_current()
+    }
+
+    pub fn check_process(&self) -> Result<()> {
+        if !self.is_cut_off() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} was opened before the process forked, and its driver does not survive that; start workers with `spawn`",
+            self.info
+        );
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
+    }
+
     pub fn check_alive(&self) -> Result<()> {
+        self.check_process()?;
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
@@ -53,6 +76,7 @@ impl Connection {
 
     /// Makes a call that takes, moves or releases memory.
     pub fn memory_call<T>(&self, call: impl FnOnce(&dyn Calls) -> Result<T>) -> Result<T> {
+        self.check_process()?;
         self.watch(self.meter.time_in_driver.time(|| call(&*self.calls)))
     }
 

@@ -4,7 +4,7 @@
 //! and so void the capture. A pool's is closed while a captured graph may run on its memory.
 
 use crate::driver::Result;
-use crate::sync::{Lock, Naps};
+use crate::sync::{Lock, Naps, UnderWay};
 
 type Release = Box<dyn FnOnce() -> Result<()> + Send>;
 
@@ -14,7 +14,7 @@ pub(crate) struct Gate(Lock<State>);
 #[derive(Default)]
 struct State {
     closings: usize,
-    releases_under_way: usize,
+    releases: UnderWay,
     parked: Vec<Release>,
 }
 
@@ -49,14 +49,14 @@ impl Gate {
             closed(state);
             return None;
         }
-        state.releases_under_way += 1;
+        state.releases.begin();
         Some(Passage(self))
     }
 
     /// No release starts from now on, and those under way have ended when this returns.
     pub fn close(&self) {
         self.0.lock().closings += 1;
-        Naps::until(|| self.0.lock().releases_under_way == 0);
+        Naps::until(|| !self.0.lock().releases.any());
     }
 
     /// Undoes one [`close`](Self::close).
@@ -79,6 +79,6 @@ impl Gate {
 
 impl Drop for Passage<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().releases_under_way -= 1;
+        self.0.0.lock().releases.end();
     }
 }

@@ -12,7 +12,7 @@ use super::tenants::Coverage;
 use super::timeline::Timelines;
 use crate::driver::{DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout};
 use crate::driver::{ImageObject, Result, Size, Space};
-use crate::sync::{Lock, Naps};
+use crate::sync::{Lock, Naps, stay_loaded};
 use std::any::Any;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -54,6 +54,7 @@ impl Device {
                 "{info} reports an alignment of {alignment}; it must be a power of two from 16 to 1 MiB"
             )));
         }
+        stay_loaded();
         info.paging = info.paging.filter(|_| executor.virtual_memory().is_some());
         let connection = Arc::new(Connection::new(info, Box::new(executor)));
         Ok(Self(Arc::new(DeviceCore {
@@ -158,8 +159,8 @@ impl Device {
     /// each again and again until the request fits or that one has nothing left.
     ///
     /// It runs on the asking thread, after the [pressure callback](Self::on_pressure), with no lock
-    /// held. It may allocate, which asks no evictor. It must not wait for a lock that the program
-    /// holds while it allocates.
+    /// held. It may allocate, which asks no evictor. The asking thread may hold any of the
+    /// program's locks, so take those with `try_lock`.
     pub fn add_evictor(
         &self,
         rank: i32,
@@ -175,7 +176,7 @@ impl Device {
 
     /// Whether a driver call has reported the device lost.
     pub fn is_lost(&self) -> bool {
-        self.0.connection.check_alive().is_err()
+        self.0.connection.is_lost()
     }
 
     /// Waits for the work queued so far on every stream.
@@ -237,6 +238,7 @@ impl Device {
     }
 
     pub(crate) fn trim_within(&self, patience: Duration) -> Result<()> {
+        self.0.connection.check_process()?;
         self.0.retired_images.destroy(&self.0.timelines, patience);
         [Space::Device, Space::Pinned]
             .into_iter()
@@ -292,7 +294,12 @@ impl Device {
 
 impl Drop for DeviceCore {
     fn drop(&mut self) {
-        if let Err(error) = self.timelines.synchronize() {
+        if self.connection.is_cut_off() {
+            // Dropping the executor, a stream, a fence or an image would call the driver.
+            let none = Timelines::new(self.connection.clone());
+            std::mem::forget(std::mem::replace(&mut self.timelines, none));
+            std::mem::forget(std::mem::take(&mut self.retired_images));
+        } else if let Err(error) = self.timelines.synchronize() {
             let device = &self.connection.info;
             tracing::warn!(%device, %error, "could not wait for the device at teardown");
         }

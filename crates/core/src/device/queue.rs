@@ -8,7 +8,7 @@
 
 use super::ledger::Ledger;
 use super::tenants::Tenants;
-use crate::sync::Lock;
+use crate::sync::{Lock, Process};
 use std::sync::Arc;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ struct Waiter {
     number: u64,
     thread: Thread,
     /// A forked child inherits waiters whose threads it does not have.
-    process: u32,
+    process: Process,
     starved: Option<Starved>,
     /// It is trying while starved or out of turn, so no other is let through.
     bars_others: bool,
@@ -80,7 +80,7 @@ pub(super) struct Ticket<'a> {
 
 impl Queue {
     pub fn join<'a>(&'a self, tenants: &'a Tenants) -> Ticket<'a> {
-        let (thread, process) = (std::thread::current(), std::process::id());
+        let (thread, process) = (std::thread::current(), Process::current());
         let state = &mut *self.0.lock();
         for orphan in state
             .waiters

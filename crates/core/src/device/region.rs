@@ -75,6 +75,10 @@ impl RegionCore {
         let Some(memory) = self.memory.take() else {
             return Ok(());
         };
+        if self.holding.account.device.0.connection.is_cut_off() {
+            std::mem::forget(memory);
+            return Ok(());
+        }
         let (holding, device) = (self.holding.clone(), self.holding.account.device.clone());
         let free = move || {
             let connection = &holding.account.device.0.connection;

@@ -51,6 +51,7 @@ impl Device {
     }
 
     fn create_native(&self) -> Result<Box<Native>> {
+        self.0.connection.check_process()?;
         (self.0.connection).watch(self.0.connection.calls.create_stream())
     }
 
@@ -105,6 +106,7 @@ impl Stream {
                 "a device's default stream cannot be retired",
             ));
         }
+        self.0.device.0.connection.check_process()?;
         self.0.device.0.timelines.retire(&self.0.timeline)?;
         self.0.valid_on.store(0, Relaxed);
         Ok(())
@@ -147,6 +149,7 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         if !self.is_default()
+            && !self.device.0.connection.is_cut_off()
             && let Err(error) = self.device.0.timelines.retire(&self.timeline)
         {
             tracing::warn!(%error, "could not retire a dropped stream; it is kept until the device goes");

@@ -9,7 +9,7 @@
 use super::connection::Connection;
 use super::mark::{Mark, StreamId};
 use crate::driver::{Error, Native, Result};
-use crate::sync::{AtomicU64, Lock, Naps};
+use crate::sync::{AtomicU64, Lock, Naps, UnderWay};
 use foldhash::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -38,11 +38,11 @@ pub(crate) struct Timeline {
 struct State {
     /// `None` once retired.
     native: Option<Arc<Native>>,
-    visits: usize,
+    visits: UnderWay,
     captures: usize,
     /// Calls of `retire` that wait for the visits to end. They bar new work, but not fences.
-    retirements: usize,
-    recording_last_fence: bool,
+    retirements: UnderWay,
+    recording_last_fence: UnderWay,
     /// Marks below this tick have passed.
     passed_below: u64,
     /// Each covers the marks below its tick. A retired stream's last has [`FOREVER`].
@@ -69,7 +69,7 @@ struct Visit<'a> {
 
 impl Drop for Visit<'_> {
     fn drop(&mut self) {
-        self.timeline.state.lock().visits -= 1;
+        self.timeline.state.lock().visits.end();
     }
 }
 
@@ -84,7 +84,7 @@ impl State {
 
     fn visit<'a>(&mut self, timeline: &'a Timeline) -> Option<Visit<'a>> {
         let native = self.native.clone()?;
-        self.visits += 1;
+        self.visits.begin();
         Some(Visit { timeline, native })
     }
 }
@@ -145,7 +145,7 @@ impl Timelines {
         self.connection.check_alive()?;
         let visit = match &mut *timeline.state.lock() {
             state if state.captures != 0 => return Err(capturing()),
-            state if state.retirements != 0 => None,
+            state if state.retirements.any() => None,
             state => state.visit(timeline),
         };
         let visit = visit.ok_or_else(retired)?;
@@ -211,7 +211,7 @@ impl Timelines {
         let (start, mut naps) = (Instant::now(), Naps::new());
         loop {
             let native = match &mut *timeline.state.lock() {
-                state if state.visits == 0 && !state.recording_last_fence => {
+                state if !state.visits.any() && !state.recording_last_fence.any() => {
                     return Ok(change(state));
                 }
                 state => state.native.clone(),
@@ -228,12 +228,12 @@ impl Timelines {
 
     /// Records a stream's last fence and lets go of the stream.
     pub(super) fn retire(&self, timeline: &Timeline) -> Result<()> {
-        timeline.state.lock().retirements += 1;
+        timeline.state.lock().retirements.begin();
         let claim = self.once_alone(timeline, |state| {
-            state.recording_last_fence = true;
+            state.recording_last_fence.begin();
             (state.native.clone(), state.captures)
         });
-        let (native, captures) = claim.inspect_err(|_| timeline.state.lock().retirements -= 1)?;
+        let (native, captures) = claim.inspect_err(|_| timeline.state.lock().retirements.end())?;
         let result = (native.as_deref()).map_or(Ok(()), |native| {
             self.record_last_fence(timeline, native, captures)?;
             self.connection.calls.retire_stream(native)
@@ -243,8 +243,8 @@ impl Timelines {
             // The clone above outlives the lock, since destroying a stream is a driver call.
             state.native = None;
         }
-        state.recording_last_fence = false;
-        state.retirements -= 1;
+        state.recording_last_fence.end();
+        state.retirements.end();
         result
     }
 
@@ -327,7 +327,7 @@ impl Timelines {
             let state = &mut *timeline.state.lock();
             match state.known_cover(tick) {
                 Some(cover) => return Ok(cover),
-                None if state.recording_last_fence => return Ok(Cover::Retiring),
+                None if state.recording_last_fence.any() => return Ok(Cover::Retiring),
                 None if state.captures != 0 => return Ok(Cover::Capturing),
                 None => (
                     state.visit(timeline),

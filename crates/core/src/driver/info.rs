@@ -45,6 +45,9 @@ pub struct DeviceInfo {
     pub region_alignment: u64,
     /// Work is finished when the call that queued it returns, so fences are never needed.
     pub synchronous: bool,
+    /// A forked child can go on using the device. If not, as with every GPU driver, its calls there
+    /// fail and its drops leave the driver alone. The default is true.
+    pub survives_fork: bool,
     /// How the device maps pages, if it has [`VirtualMemory`](crate::VirtualMemory).
     pub paging: Option<Paging>,
 }
@@ -61,6 +64,7 @@ impl DeviceInfo {
             alignment: 256,
             region_alignment: 256,
             synchronous: false,
+            survives_fork: true,
             paging: None,
         }
     }

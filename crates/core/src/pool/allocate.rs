@@ -104,7 +104,7 @@ pub(super) unsafe fn allocate_from<A: Allocator>(
     name: Option<&str>,
 ) -> Option<(NonNull<RegionCore>, u64)> {
     let is_open = size.wrapping_sub(1) < pool.account().ledger.fast_path_ceiling();
-    if !(is_open && pool.is_plain && pool.deferred.is_empty()) {
+    if !(is_open && pool.is_plain() && pool.deferred.is_empty()) {
         return None;
     }
     let counts = pool.tally.own().filter(|counts| counts.has_room(size))?;
@@ -196,6 +196,7 @@ fn allocate_with_care(
     request: &Request<'_>,
     first: Option<Result<Block>>,
 ) -> Result<Buffer> {
+    pool.notice_fork();
     let stream = match &first {
         // Its stream may have been retired since, and the block must not be lost for that.
         Some(Ok(block)) => block.stream,

@@ -4,7 +4,6 @@ use super::allocate::allocate_from;
 use super::allocator::Allocator;
 use super::free::free_to;
 use super::handle::Pool;
-use super::idle_timer::IdleTimer;
 use super::observer::Observer;
 use super::shared::{Entries, Options, Shared};
 use crate::device::{Account, Budget, Device, Supply};
@@ -68,8 +67,8 @@ impl PoolBuilder {
         self
     }
 
-    /// Gives back memory that the pool has not needed for one to two such periods. A thread of the
-    /// pool's own does that, so requests pay nothing for it.
+    /// Gives back memory that the pool has not needed for one to two such periods. A background
+    /// thread does that, so requests pay nothing for it. `Duration::MAX` means never.
     pub fn idle_timeout(mut self, period: Duration) -> Self {
         self.idle_timeout = Some(period);
         self
@@ -123,10 +122,11 @@ impl PoolBuilder {
             supply,
             self.options,
         );
-        let timer = self
-            .idle_timeout
-            .map(|period| IdleTimer::start(&shared, period));
-        Ok(Pool::new(shared, timer.transpose()?))
+        let pool = Pool::new(shared);
+        if let Some(period) = self.idle_timeout {
+            pool.set_default_idle_timeout(period);
+        }
+        Ok(pool)
     }
 }
 

@@ -69,7 +69,7 @@ pub(super) unsafe fn free_to<A: Allocator>(
     };
     // SAFETY: the buffer keeps the pool alive until its free has ended.
     let pool = unsafe { &*this };
-    let Some(counts) = pool.tally.own().filter(|_| pool.is_plain) else {
+    let Some(counts) = pool.tally.own().filter(|_| pool.is_plain()) else {
         // SAFETY: the caller's promise.
         return unsafe { free_with_care(this, block.rebuilt(size, stream), label, None) };
     };
@@ -125,6 +125,7 @@ pub(super) unsafe fn free_with_care(
     Thread::with(|thread| {
         // SAFETY: the buffer keeps the pool alive until its free has ended.
         let pool = unsafe { &*this };
+        pool.notice_fork();
         pool.observe(|| Event::Free {
             // SAFETY: the block is still live.
             id: unsafe { block.id() },

@@ -4,7 +4,7 @@ use super::allocate::allocate;
 use super::allocator::Span;
 use super::buffer::{Array, Buffer};
 use super::cache::Cache;
-use super::idle_timer::IdleTimer;
+use super::idle_timer;
 use super::request::Request;
 use super::shared::Shared;
 use super::stats::Stats;
@@ -13,6 +13,7 @@ use crate::device::{Budget, Charge, Device, Tenant};
 use crate::driver::{Result, Space};
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// Hands out [`Buffer`]s of one device and space, by the policy of an [`Allocator`](crate::Allocator).
 /// Clones are the same pool, and any thread may use it.
@@ -22,13 +23,13 @@ use std::sync::{Arc, Weak};
 #[derive(Clone)]
 pub struct Pool {
     pub(super) shared: Arc<Shared>,
-    _handles: Arc<(Option<IdleTimer>, Handles)>,
+    _handles: Arc<Handles>,
 }
 
 impl Pool {
-    pub(super) fn new(shared: Arc<Shared>, timer: Option<IdleTimer>) -> Self {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self {
-            _handles: Arc::new((timer, Handles::new(&shared))),
+            _handles: Arc::new(Handles::new(&shared)),
             shared,
         }
     }
@@ -55,6 +56,12 @@ impl Pool {
     pub fn trim_to(&self, target: u64) -> Result<()> {
         self.shared.names.shrink();
         self.shared.trim(target, self.device().retry_timeout())
+    }
+
+    /// Gives the pool an [idle timeout](crate::PoolBuilder::idle_timeout), unless it has one. It is
+    /// for an adaptor that is handed a pool, and leaves the user's own setting in force.
+    pub fn set_default_idle_timeout(&self, period: Duration) {
+        idle_timer::start(&self.shared, period);
     }
 
     /// Counts bytes taken elsewhere against this pool's limits, and among its held bytes.

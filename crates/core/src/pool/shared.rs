@@ -9,14 +9,17 @@ use super::observer::{Event, Observer};
 use super::stats::Stats;
 use super::tally::Tally;
 use crate::device::{
-    Account, Activity, Census, Coverage, Ledger, RegionCore, StreamId, Supply, Tenant,
+    Account, Activity, Census, Coverage, Ledger, Mutex, RegionCore, StreamId, Supply, Tenant,
 };
 use crate::driver::{Holder, Result};
-use crate::sync::AtomicBool;
+use crate::sync::{AtomicBool, Process, background};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+const NO_PROCESS: u32 = u32::MAX;
 
 /// What a pool is built with, besides its allocator.
 #[derive(Clone, Default)]
@@ -66,8 +69,14 @@ pub(super) struct Shared {
     pub default_stream: StreamId,
     /// Whether a free can go to the allocator while the buffer's own stream is running.
     pub frees_at_once: bool,
-    /// Whether calls need nothing but counting and the allocator.
-    pub is_plain: bool,
+    /// The last process to have used the pool.
+    process: AtomicU32,
+    /// The same if calls need nothing but counting and the allocator, and otherwise no process. So
+    /// one comparison also sends a forked child's first call down the slow path.
+    plain_in: AtomicU32,
+    pub has_idle_timeout: AtomicBool,
+    /// Held while the idle timer trims.
+    pub timer_trim: Mutex<()>,
     /// The last handle is gone, and the last buffer will tear the pool down.
     pub is_orphaned: AtomicBool,
     pub is_torn_down: AtomicBool,
@@ -87,11 +96,16 @@ impl Shared {
     ) -> Arc<Self> {
         let device = supply.device().clone();
         let frees_at_once = allocator.orders_streams() || device.info().synchronous;
+        let is_plain = frees_at_once && options.observer.is_none() && !options.debug;
+        let Process(process) = Process::current();
         let pool = Arc::new(Self {
             alignment: device.info().alignment,
             default_stream: device.order_of(device.0.default_stream),
             frees_at_once,
-            is_plain: frees_at_once && options.observer.is_none() && !options.debug,
+            process: process.into(),
+            plain_in: if is_plain { process } else { NO_PROCESS }.into(),
+            timer_trim: Mutex::default(),
+            has_idle_timeout: AtomicBool::new(false),
             is_orphaned: AtomicBool::new(false),
             is_torn_down: AtomicBool::new(false),
             deferred: Deferred::default(),
@@ -107,6 +121,24 @@ impl Shared {
         let tenant = Arc::downgrade(&pool);
         (device.0.connection.tenants).add(tenant, &pool.account().ledger);
         pool
+    }
+
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        Process(self.plain_in.load(Relaxed)).is_current()
+    }
+
+    /// Starts the background thread again at a forked child's first call. The fork itself does not,
+    /// since many children only go on to `exec`, or need to be left with one thread.
+    pub fn notice_fork(&self) {
+        let Process(process) = Process::current();
+        if self.process.load(Relaxed) != process {
+            self.process.store(process, Relaxed);
+            if self.plain_in.load(Relaxed) != NO_PROCESS {
+                self.plain_in.store(process, Relaxed);
+            }
+            background::wake();
+        }
     }
 
     #[inline(always)]
@@ -149,6 +181,10 @@ impl Shared {
             return Ok(());
         }
         let trimmed = self.allocator.trim(target, patience);
+        if !background::is_this_thread() {
+            // What the timer is releasing is out of the heap, and still counts against the limit.
+            drop(self.timer_trim.lock());
+        }
         let excess = || self.supply.held_bytes().saturating_sub(target);
         if excess() != 0 {
             self.caches.trim(excess, patience);

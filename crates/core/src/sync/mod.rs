@@ -1,8 +1,10 @@
-//! The lock and the per-thread storage that the floors above share.
+//! What the floors above share: the lock, per-thread storage, forks and the background thread.
 
+pub(crate) mod background;
 mod lock;
 mod per_thread;
 mod primitives;
+mod process;
 mod word;
 #[cfg(not(loom))]
 mod words;
@@ -10,3 +12,5 @@ mod words;
 pub use lock::{Lock, LockGuard};
 pub(crate) use per_thread::{PerThread, Thread};
 pub(crate) use primitives::{AtomicBool, AtomicU64, Naps, fence};
+pub use process::Process;
+pub(crate) use process::{UnderWay, stay_loaded};

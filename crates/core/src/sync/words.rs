@@ -4,6 +4,7 @@
 //! and the child finds none held by a thread that it does not have.
 #![cfg_attr(not(unix), allow(dead_code, reason = "only Unix forks"))]
 
+use super::process;
 use super::word::Word;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -40,7 +41,8 @@ pub(super) fn give_back(word: &'static Word) {
     words().unused.push(word);
 }
 
-/// Only a fork from a signal handler, inside a lock, waits this long. It then goes ahead.
+/// Only a fork from a signal handler inside a lock, or one that finds the background thread stuck in
+/// a driver, waits this long. It then goes ahead.
 const GIVE_UP: Duration = Duration::from_secs(5);
 /// A holder that takes longer is asleep, or is waiting for a word that is already taken.
 const BACK_OFF: Duration = Duration::from_millis(2);
@@ -55,12 +57,13 @@ fn register() {
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     if !REGISTERED.load(Acquire) {
         // SAFETY: the handlers never unwind, and the C library forgets them at `dlclose`.
-        unsafe { libc::pthread_atfork(Some(take_all), Some(release_all), Some(release_all)) };
+        unsafe { libc::pthread_atfork(Some(take_all), Some(in_parent), Some(in_child)) };
         REGISTERED.store(true, Release);
     }
 }
 
 extern "C" fn take_all() {
+    process::before_fork(GIVE_UP);
     // The handlers were registered twice.
     if let held @ Some(_) = HELD.take() {
         return HELD.set(held);
@@ -92,7 +95,17 @@ fn take_soon(word: &Word) -> bool {
     false
 }
 
-extern "C" fn release_all() {
+extern "C" fn in_parent() {
+    release_all();
+    process::after_fork_in_parent();
+}
+
+extern "C" fn in_child() {
+    process::after_fork_in_child();
+    release_all();
+}
+
+fn release_all() {
     if let Some(words) = HELD.take().map(ManuallyDrop::into_inner) {
         words.all.iter().for_each(|word| word.release());
     }

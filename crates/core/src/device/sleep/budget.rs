@@ -7,17 +7,19 @@ use crate::device::budget::Budget;
 use crate::device::explain::Ask;
 use crate::device::handle::Device;
 use crate::device::ledger::Ledger;
-use crate::device::region::RegionCore;
+use crate::device::mutex::Mutex;
+use crate::device::region::{Region, RegionCore};
 use crate::device::stream::Stream;
 use crate::device::supply::Supply;
 use crate::device::wakefulness::{Vigil, Wakefulness};
 use crate::driver::{Error, ErrorKind, Result, Space};
-use crate::sync::Naps;
-use parking_lot::Mutex;
+use crate::sync::{Naps, background};
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, MutexGuard};
+use std::time::{Duration, Instant};
+
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// A [`Budget`] whose memory can go back to the driver and return at the same addresses, so that
 /// its buffers and captured graphs stay valid. Clones are the same budget.
@@ -29,7 +31,20 @@ pub struct SleepableBudget {
     budget: Budget,
     wakefulness: Arc<Wakefulness>,
     /// Locked throughout a change of state, which runs none of the caller's code.
-    dormant: Arc<Mutex<Vec<Dormant>>>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    dormant: Vec<Dormant>,
+    /// While there are any, the budget counts as asleep, so that nothing touches or unmaps their ends.
+    unfinished: Option<Copies>,
+}
+
+/// Copies that the driver could not be asked about, and both their ends.
+struct Copies {
+    stream: Stream,
+    ends: Vec<(Arc<RegionCore>, Option<Region>)>,
 }
 
 /// What becomes of the contents of a budget that goes to sleep.
@@ -61,7 +76,7 @@ impl Device {
         Ok(SleepableBudget {
             budget: self.add_budget(ledger, limit)?,
             wakefulness,
-            dormant: Arc::default(),
+            state: Arc::default(),
         })
     }
 }
@@ -85,12 +100,17 @@ impl SleepableBudget {
     ///
     /// It fails, and the budget stays awake, if an [`Awake`] outlasts the device's retry timeout, a
     /// graph is being captured, or the backup does not fit. If the driver fails to take a piece
-    /// back, the budget is asleep, and another call releases the rest.
+    /// back, or to wait for the backup, the budget is asleep with its contents whole. Another call
+    /// then releases the rest.
     pub fn sleep(&self, contents: Contents) -> Result<()> {
-        let (device, mut dormant) = (self.device(), self.dormant.lock());
+        let (device, mut state) = (self.device(), self.settled_state()?);
+        let State {
+            dormant,
+            unfinished,
+        } = &mut *state;
         let was_awake = !self.is_asleep();
         if was_awake {
-            *dormant = self.fall_asleep(contents)?;
+            *dormant = self.fall_asleep(contents, unfinished)?;
         }
         let Some(passage) = device.0.gate.enter() else {
             if was_awake {
@@ -101,7 +121,7 @@ impl SleepableBudget {
                 "a budget cannot go to sleep during a graph capture",
             ));
         };
-        let mut regions = with_regions(&mut dormant);
+        let mut regions = with_regions(dormant);
         // SAFETY: all work was waited for, the budget takes no more, and the gate is open.
         let released =
             (regions.iter_mut()).try_for_each(|(one, region)| unsafe { one.release(region) });
@@ -115,7 +135,7 @@ impl SleepableBudget {
     /// that is awake stays as it is.
     pub fn wake(&self) -> Result<()> {
         let device = self.device();
-        let size: u64 = match &mut *self.dormant.lock() {
+        let size: u64 = match &mut self.settled_state()?.dormant {
             _ if !self.is_asleep() => return Ok(()),
             dormant => with_regions(dormant)
                 .iter()
@@ -133,7 +153,26 @@ impl SleepableBudget {
         obtain_by(&account, ask, || self.try_to_wake())
     }
 
-    fn fall_asleep(&self, contents: Contents) -> Result<Vec<Dormant>> {
+    /// Locks the state, once the copies of an earlier call that failed have ended.
+    fn settled_state(&self) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.state.lock()?;
+        if let Some(copies) = &mut state.unfinished {
+            copies.stream.synchronize()?;
+            copies.ends.clear();
+            state.unfinished = None;
+            // They were those of a backup, so nothing has been released.
+            if state.dormant.is_empty() {
+                self.open();
+            }
+        }
+        Ok(state)
+    }
+
+    fn fall_asleep(
+        &self,
+        contents: Contents,
+        unfinished: &mut Option<Copies>,
+    ) -> Result<Vec<Dormant>> {
         let (device, start) = (self.device(), Instant::now());
         let connection = &device.0.connection;
         let tenants = connection.tenants.under(&self.budget.ledger);
@@ -162,14 +201,22 @@ impl SleepableBudget {
                     .iter()
                     .flat_map(|tenant| tenant.idle_ranges())
                     .collect();
-                self.back_up(&mut dormant, &idle)?;
+                self.back_up(&mut dormant, &idle, unfinished)?;
             }
             Ok(dormant)
         });
-        settled.inspect_err(|_| self.open())
+        if settled.is_err() && unfinished.is_none() {
+            self.open();
+        }
+        settled
     }
 
-    fn back_up(&self, dormant: &mut [Dormant], idle: &IdleRanges) -> Result<()> {
+    fn back_up(
+        &self,
+        dormant: &mut [Dormant],
+        idle: &IdleRanges,
+        unfinished: &mut Option<Copies>,
+    ) -> Result<()> {
         let (device, stream) = (self.device(), self.device().create_stream()?);
         let pinned = Supply(Account::new(
             device,
@@ -180,15 +227,19 @@ impl SleepableBudget {
         // SAFETY: the budget is idle and takes no work, and the stream is finished below.
         let queued = (regions.iter_mut())
             .try_for_each(|(one, region)| unsafe { one.back_up(region, idle, &pinned, &stream) });
-        finish(&stream, &regions).and(queued)
+        finish(stream, &regions, unfinished).and(queued)
     }
 
     fn try_to_wake(&self) -> Result<()> {
-        let (device, mut dormant) = (self.device(), self.dormant.lock());
+        let (device, mut state) = (self.device(), self.settled_state()?);
+        let State {
+            dormant,
+            unfinished,
+        } = &mut *state;
         if !self.is_asleep() {
             return Ok(());
         }
-        let mut regions = with_regions(&mut dormant);
+        let mut regions = with_regions(dormant);
         let holdings: Vec<_> = regions
             .iter()
             .map(|(_, region)| region.holding.clone())
@@ -201,7 +252,7 @@ impl SleepableBudget {
         let queued = (regions.iter_mut().zip(&mut promises)).try_for_each(
             |((one, region), promise)| unsafe { one.restore(region, promise, &stream) },
         );
-        finish(&stream, &regions)?;
+        finish(stream, &regions, unfinished)?;
         if queued.is_err() {
             if let Some(_passage) = device.0.gate.enter() {
                 for (one, region) in &mut regions {
@@ -235,19 +286,35 @@ fn with_regions(dormant: &mut [Dormant]) -> Vec<WithRegion<'_>> {
     .collect()
 }
 
-/// Waits for the copies. If the driver cannot say that they have ended, neither end of them may
-/// be used again, so the device counts as lost.
-fn finish(stream: &Stream, regions: &[WithRegion<'_>]) -> Result<()> {
-    let connection = &stream.device().0.connection;
+/// Waits for the copies, or else leaves them `unfinished`.
+fn finish(
+    stream: Stream,
+    regions: &[WithRegion<'_>],
+    unfinished: &mut Option<Copies>,
+) -> Result<()> {
     let finished = stream.synchronize().or_else(|_| stream.synchronize());
-    finished.or_else(|error| {
-        connection.check_alive()?;
-        regions
-            .iter()
-            .for_each(|(one, region)| std::mem::forget((one.backup(), region.clone())));
-        let message = format!("the copies of a sleeping budget cannot be waited for: {error}");
-        connection.watch(Err(Error::new(ErrorKind::DeviceLost, message)))
-    })
+    if finished.is_err() && !stream.device().is_lost() {
+        let ends = (regions.iter())
+            .map(|(one, region)| (region.clone(), one.backup()))
+            .collect();
+        *unfinished = Some(Copies { stream, ends });
+    }
+    finished
+}
+
+impl Drop for Copies {
+    fn drop(&mut self) {
+        if self.ends.is_empty() {
+            return;
+        }
+        // The budget has been dropped with no further call.
+        let (device, ends) = (self.stream.device().clone(), std::mem::take(&mut self.ends));
+        let mark = device.0.timelines.mark(self.stream.id());
+        background::run(Duration::ZERO, move || {
+            let _kept = &ends;
+            (!device.0.timelines.all_pass(&[mark], Duration::ZERO)).then_some(LOOK_EVERY)
+        });
+    }
 }
 
 impl Awake<'_> {

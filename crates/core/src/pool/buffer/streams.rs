@@ -88,8 +88,10 @@ impl Buffer {
     }
 
     pub(super) fn streams(&self) -> impl Iterator<Item = StreamId> {
+        // A synchronous device has no other streams, and a fork may have left the mutex held.
         let uses = self
             .notes()
+            .filter(|_| self.block.stream != StreamId::NONE)
             .map_or(Vec::new(), |notes| notes.uses.lock().clone());
         std::iter::once(self.block.stream).chain(uses)
     }

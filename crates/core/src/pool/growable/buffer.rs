@@ -1,6 +1,5 @@
 //! A growable buffer, as its owner holds it.
 
-use super::background;
 use super::pages::Pages;
 use crate::device::{Account, Ask, Awake, Stream, StreamId, Tenant, obtain_by};
 use crate::driver::{Error, ErrorKind, MAX_SIZE, Result, Size, Space};
@@ -10,6 +9,7 @@ use crate::pool::handle::Pool;
 use crate::pool::lender::Lender;
 use crate::pool::observer::Event;
 use crate::pool::request::Request;
+use crate::sync::background;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -131,9 +131,9 @@ impl Growable {
         // The ceiling is zero while a request is waiting for memory.
         if (1..=pages.account.ledger.fast_path_ceiling()).contains(&missing) {
             let pages = Arc::downgrade(&pages);
-            background::run(move || {
+            background::run(Duration::ZERO, move || {
                 _ = pages.upgrade().map(|pages| pages.back(end, false));
-                true
+                None
             });
         }
     }

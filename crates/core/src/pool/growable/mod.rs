@@ -1,6 +1,5 @@
 //! Buffers that grow and shrink at a fixed address.
 
-mod background;
 mod buffer;
 mod pages;
 

@@ -4,14 +4,17 @@
 //! to *claimed*, which the owner may touch, then *spare* ones up to *backed*, which anybody may
 //! trim. Each page is one piece.
 
-use super::background;
-use crate::device::{Account, Activity, AddressSpace, Census, Coverage, Ledger, Mark, Tenant};
-use crate::driver::{Error, Holder, Result};
+use crate::device::{
+    Account, Activity, AddressSpace, Census, Coverage, Ledger, Mark, Mutex, Tenant,
+};
+use crate::driver::{Holder, Result};
 use crate::pool::allocator::Block;
-use crate::sync::Lock;
-use parking_lot::{Mutex, MutexGuard};
+use crate::sync::{Lock, Naps, background};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// How often the background thread tries to release a dropped buffer.
+const LOOK_EVERY: Duration = Duration::from_millis(2);
 
 pub(super) struct Pages {
     pub account: Account,
@@ -20,7 +23,6 @@ pub(super) struct Pages {
     state: Lock<State>,
     /// Held across driver calls, so that one thread at a time moves `backed`. `None` once released.
     memory: Mutex<Option<Memory>>,
-    process: u32,
 }
 
 struct Memory {
@@ -71,7 +73,6 @@ impl Pages {
             name: name.map(Into::into),
             page_size,
             state: Lock::default(),
-            process: std::process::id(),
             memory: Mutex::new(Some(Memory {
                 space,
                 source: None,
@@ -102,7 +103,7 @@ impl Pages {
 
     /// Backs the addresses up to `end`, and with `claim` claims them before they can be trimmed.
     pub fn back(&self, end: u64, claim: bool) -> Result<()> {
-        let memory = self.take_turn()?;
+        let memory = self.memory.lock()?;
         let Some(memory) = memory.as_ref().filter(|_| !self.state.lock().is_dropped) else {
             return Ok(());
         };
@@ -128,7 +129,7 @@ impl Pages {
     /// `self` has no pages and room for these. They are whole pages that `source` has claimed, and
     /// that nothing writes from now on.
     pub unsafe fn borrow(&self, source: &Arc<Self>, len: u64) -> Result<()> {
-        let (from, mut to) = (source.take_turn()?, self.take_turn()?);
+        let (from, mut to) = (source.memory.lock()?, self.memory.lock()?);
         let (Some(from), Some(to)) = (&*from, &mut *to) else {
             return Ok(());
         };
@@ -159,9 +160,11 @@ impl Pages {
             connection.log_failure(pages.release(0, Duration::ZERO, &mut next));
             if !pages.is_wound_up() {
                 // A piece that the driver will not take now goes with the whole space.
-                background::run(move || {
+                background::run(Duration::ZERO, move || {
                     let has_failed = pages.trim(0, Duration::ZERO).is_err();
-                    pages.is_wound_up() || has_failed && !pages.state.lock().is_finished()
+                    let is_stuck =
+                        || !pages.state.lock().is_finished() || pages.memory.try_lock().is_err();
+                    (!(pages.is_wound_up() || has_failed && is_stuck())).then_some(LOOK_EVERY)
                 });
             }
         }
@@ -186,8 +189,13 @@ impl Pages {
         if !self.account.device.0.timelines.all_pass(&marks, patience) {
             return Ok(());
         }
-        let Some(mut memory) = self.memory.try_lock_for(patience) else {
-            return Ok(());
+        let (start, mut naps) = (Instant::now(), Naps::new());
+        let mut memory = loop {
+            match self.memory.try_lock()? {
+                Some(memory) => break memory,
+                None if start.elapsed() >= patience => return Ok(()),
+                None => naps.sleep(),
+            }
         };
         loop {
             let mut state = self.state.lock();
@@ -220,21 +228,6 @@ impl Pages {
                 } else {
                     Ok(())
                 };
-            }
-        }
-    }
-
-    /// A forked child would wait for ever for a thread that it does not have.
-    fn take_turn(&self) -> Result<MutexGuard<'_, Option<Memory>>> {
-        loop {
-            match self.memory.try_lock_for(Duration::from_secs(1)) {
-                Some(turn) => return Ok(turn),
-                None if self.process == std::process::id() => {}
-                None => {
-                    return Err(Error::invalid(
-                        "the buffer's pages were being changed when the process forked",
-                    ));
-                }
             }
         }
     }
