@@ -2,6 +2,7 @@
 
 use crate::driver::{Calls, Driver};
 use crate::error::{call, log};
+use crate::leftovers::{Leftovers, Release};
 use cudarc::driver::sys::{CUcontext, CUdevice};
 use std::ffi::c_uint;
 use std::{fmt, ptr};
@@ -15,6 +16,7 @@ pub(crate) struct Context {
     pub raw: CUcontext,
     /// The device whose primary context this has retained. An adopted context has none.
     retained: Option<CUdevice>,
+    leftovers: Leftovers,
 }
 
 // SAFETY: a context may be current on any number of threads.
@@ -31,6 +33,7 @@ impl Context {
             driver,
             raw,
             retained: Some(device),
+            leftovers: Leftovers::default(),
         })
     }
 
@@ -41,6 +44,7 @@ impl Context {
             driver,
             raw,
             retained: None,
+            leftovers: Leftovers::default(),
         }
     }
 
@@ -64,10 +68,31 @@ impl Context {
             result
         }
     }
+
+    /// Gives memory back for good. What the driver refuses goes with a later call.
+    ///
+    /// # Safety
+    /// It is called within [`run`](Self::run). Each is alive, and nothing else will use or release it.
+    pub unsafe fn release(&self, releases: impl IntoIterator<Item = Release>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.leftovers.release(self.driver, releases) }
+    }
+
+    /// Tries again to give back what the driver has refused. Some of that `may_wait` for the device.
+    pub fn release_leftovers(&self, may_wait: bool) {
+        if !self.leftovers.is_empty() {
+            log(self.run(|_| {
+                // SAFETY: the context is current.
+                unsafe { self.leftovers.retry(self.driver, may_wait) };
+                Ok(())
+            }));
+        }
+    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.release_leftovers(true);
         if let Some(device) = self.retained {
             // SAFETY: it matches the retain, and nothing of ours is left in the context.
             log(unsafe { call!(self.driver.calls, cuDevicePrimaryCtxRelease_v2(device)) });

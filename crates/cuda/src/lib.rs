@@ -21,6 +21,7 @@ mod driver;
 mod error;
 mod executor;
 mod interop;
+mod leftovers;
 mod limits;
 mod memory;
 mod pages;

@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::error::{call, invalid};
+use crate::leftovers::Release;
 use crate::reservation::Reservation;
 use cudarc::driver::sys::CUdeviceptr;
 use std::ffi::c_uint;
@@ -30,6 +31,7 @@ pub(crate) enum Kind {
 impl CudaMemory {
     pub(crate) fn allocate(context: &Context, size: u64, space: Space) -> Result<Self> {
         let len = length(size)?;
+        context.release_leftovers(false);
         let (address, kind) = context.run(|calls| match space {
             Space::Device => {
                 let mut address = 0;
@@ -58,17 +60,16 @@ impl CudaMemory {
     /// # Safety
     /// The memory is of this context, and no work will touch it any more.
     pub(crate) unsafe fn free(self, context: &Context) -> Result<()> {
-        // SAFETY: the caller's promise, and each kind goes back the way it came.
-        context.run(|calls| unsafe {
-            match self.kind {
-                Kind::Device => call!(calls, cuMemFree_v2(self.address)),
-                Kind::Pinned => call!(calls, cuMemFreeHost(self.pointer().cast())),
-                Kind::Reserved(reservation) => match &context.driver.pages {
-                    Some(calls) => reservation.free(calls, self.address),
-                    None => Err(invalid("this driver makes no reservations")),
-                },
-            }
-        })
+        let releases = match &self.kind {
+            Kind::Device => vec![Release::Device(self.address)],
+            Kind::Pinned => vec![Release::Pinned(self.address)],
+            Kind::Reserved(reservation) => reservation.take_all(self.address),
+        };
+        // SAFETY: the caller's promise.
+        let released = context.run(|_| unsafe { context.release(releases) });
+        // This also gives what has just failed a second chance.
+        context.release_leftovers(!matches!(self.kind, Kind::Reserved(_)));
+        released
     }
 
     pub(crate) fn reservation(&self) -> Result<&Reservation> {

@@ -3,6 +3,7 @@
 use crate::driver::PageCalls;
 use crate::error::{call, invalid, log};
 use crate::executor::devices;
+use crate::leftovers::Release;
 use crate::memory::{Kind, length};
 use crate::reservation::{Piece, Reservation};
 use crate::structures::{AccessDesc, device_memory, location};
@@ -106,7 +107,7 @@ impl Cuda {
         unsafe {
             call!(calls, cuMemMap(address, size, 0, handle, 0))?;
             (self.grant(address, size, peers))
-                .inspect_err(|_| log(call!(calls, cuMemUnmap(address, size))))
+                .inspect_err(|_| log(self.context.release([Release::Mapping(address, size)])))
         }
     }
 
@@ -121,6 +122,7 @@ impl Cuda {
         size: u64,
         unmap_source: bool,
     ) -> Result<()> {
+        self.context.release_leftovers(false);
         let (calls, peers) = (self.page_calls()?, self.access.peers.read());
         let (source, target) = (from.0.reservation()?, to.0.reservation()?);
         let (from, to) = (from.0.address + from.1, to.0.address + to.1);
@@ -138,7 +140,7 @@ impl Cuda {
             let unmapped = unmap_source.then(|| call!(calls, cuMemUnmap(from, size)));
             unmapped
                 .unwrap_or(Ok(()))
-                .inspect_err(|_| log(call!(calls, cuMemUnmap(to, size))))
+                .inspect_err(|_| log(self.context.release([Release::Mapping(to, size)])))
         });
         if mapped.is_err() || !unmap_source {
             source.pieces.lock().insert(from, piece);
@@ -166,6 +168,7 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
     }
 
     unsafe fn map(&self, memory: &CudaMemory, offset: u64, size: u64) -> Result<()> {
+        self.context.release_leftovers(false);
         let (calls, reservation) = (self.page_calls()?, memory.reservation()?);
         let (address, size, mut handle) = (memory.address + offset, length(size)?, 0);
         let (kind, peers) = (device_memory(self.info.ordinal), self.access.peers.read());
@@ -173,7 +176,7 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
         self.context.run(|_| unsafe {
             call!(calls, cuMemCreate(&mut handle, size, &kind, 0))?;
             self.attach(address, size, handle, &peers)
-                .inspect_err(|_| log(call!(calls, cuMemRelease(handle))))
+                .inspect_err(|_| log(self.context.release([Release::Handle(handle)])))
         })?;
         let handle = Some(Arc::new(handle));
         (reservation.pieces.lock()).insert(address, Piece { size, handle });
@@ -186,7 +189,12 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
             (memory.address + offset, self.access.peers.read());
         // SAFETY: the caller's promise.
         (self.context).run(|_| unsafe {
-            reservation.remove(calls, address, reservation.take(address, size)?)
+            reservation.remove(
+                &self.context,
+                calls,
+                address,
+                reservation.take(address, size)?,
+            )
         })
     }
 

@@ -1,7 +1,9 @@
 //! The pieces that are mapped in a range of addresses.
 
+use crate::context::Context;
 use crate::driver::PageCalls;
 use crate::error::{call, invalid, log};
+use crate::leftovers::Release;
 use cudarc::driver::sys::CUdeviceptr;
 use parking_lot::{Mutex, RwLock};
 use std::collections::HashMap;
@@ -46,9 +48,10 @@ impl Reservation {
     /// That comes first, so that after either failure the piece is back in the table and usable.
     ///
     /// # Safety
-    /// The piece is at `address`, and no work will touch it there any more.
+    /// The context is current, the piece is at `address`, and no work will touch it there any more.
     pub unsafe fn remove(
         &self,
+        context: &Context,
         calls: &PageCalls,
         address: CUdeviceptr,
         mut piece: Piece,
@@ -62,28 +65,25 @@ impl Reservation {
             unsafe { call!(calls, cuMemUnmap(address, piece.size)) }
         });
         match removed {
-            // Its other mapping may have gone meanwhile.
-            Ok(()) => piece
-                .handle
-                .and_then(Arc::into_inner)
-                .into_iter()
-                .for_each(|handle| log(release(handle))),
+            Ok(()) => {
+                // Its other mapping may have gone meanwhile.
+                let handle = piece.handle.and_then(Arc::into_inner).map(Release::Handle);
+                // SAFETY: the caller's promise, and nothing else has the handle.
+                log(unsafe { context.release(handle) });
+            }
             Err(_) => _ = self.pieces.lock().insert(address, piece),
         }
         removed
     }
 
-    /// Gives back all that it can, and returns the first failure.
-    ///
-    /// # Safety
-    /// It starts at `start`, and no work will touch it any more.
-    pub unsafe fn free(&self, calls: &PageCalls, start: CUdeviceptr) -> Result<()> {
-        let (pieces, mut result) = (std::mem::take(&mut *self.pieces.lock()), Ok(()));
-        for (address, piece) in pieces {
-            // SAFETY: the caller's promise.
-            result = result.and(unsafe { self.remove(calls, address, piece) });
+    /// Takes every piece out, and lists the calls that give the whole range at `start` back.
+    pub fn take_all(&self, start: CUdeviceptr) -> Vec<Release> {
+        let mut releases = Vec::new();
+        for (address, piece) in std::mem::take(&mut *self.pieces.lock()) {
+            releases.push(Release::Mapping(address, piece.size));
+            releases.extend(piece.handle.and_then(Arc::into_inner).map(Release::Handle));
         }
-        // SAFETY: it is exactly what was reserved, and nothing is mapped in it.
-        result.and_then(|()| unsafe { call!(calls, cuMemAddressFree(start, self.size)) })
+        releases.push(Release::Addresses(start, self.size));
+        releases
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::MIB;
 use crate::engine::*;
-use stowage_core::{ErrorKind, Executor, Request, Space, VirtualMemory};
+use stowage_core::{Contents, ErrorKind, Executor, Request, Space, VirtualMemory};
 use stowage_cuda::{Cuda, CudaStreamExt};
 use stowage_cuda_stand_in::StandIn;
 use stowage_pool::Policy;
@@ -138,5 +138,88 @@ fn a_lost_device_hands_out_nothing_and_can_be_dropped() {
         }
         assert!(current_context(&driver).is_null());
         assert_eq!(driver.violations(), 0, "{policy}");
+    }
+}
+
+#[test]
+fn a_sleep_or_wake_that_is_refused_its_events_loses_nothing_and_works_the_next_time() {
+    for (skip, fails_to_wake, goes_on) in (0..3).flat_map(|skip| {
+        [(false, false), (false, true), (true, false), (true, true)]
+            .map(|(wake, on)| (skip, wake, on))
+    }) {
+        let driver = StandIn::load();
+        {
+            let device = device(0);
+            let model = device.sleepable_budget("model", 64 * MIB).unwrap();
+            let (pool, stream) = (Policy::PAGED.pool_in(&model), device.default_stream());
+            let (mut weights, stream) = (pool.unwrap().allocate(8 * MIB).unwrap(), stream.unwrap());
+            weights.fill(&stream, 7).unwrap();
+            let change = |wakes| match wakes {
+                true => model.wake(),
+                false => model.sleep(Contents::Keep),
+            };
+            change(!fails_to_wake).unwrap();
+            driver.fail("cuEventCreate", 999, skip, u64::MAX);
+            let failed = change(fails_to_wake).err();
+            assert!(failed.is_some() || skip != 0);
+            assert!(failed.is_none_or(|error| error.kind() == ErrorKind::Driver));
+            assert!(!device.is_lost());
+            driver.fail("cuEventCreate", 0, 0, 0);
+            change(fails_to_wake == goes_on).unwrap();
+            assert_eq!(driver.used_bytes(0) == 0, model.is_asleep());
+            model.wake().unwrap();
+            assert!(holds_only(&weights, &stream, 7));
+        }
+        driver.assert_clean();
+    }
+}
+
+#[test]
+fn what_the_driver_fails_to_take_back_goes_with_a_later_call() {
+    for call in [
+        "cuMemUnmap",
+        "cuMemRelease",
+        "cuMemAddressFree",
+        "cuMemFree_v2",
+    ] {
+        for times in [1, 2, 3] {
+            let driver = StandIn::load();
+            {
+                let device = device(0);
+                let (paged, direct) = (Policy::PAGED.pool(&device), Policy::DIRECT.pool(&device));
+                let (mut cache, direct) = (paged.unwrap().growable(8 * MIB), direct.unwrap());
+                cache.as_mut().unwrap().resize(8 * MIB).unwrap();
+                let buffer = direct.allocate(2 * MIB).unwrap();
+                driver.fail(call, 999, 0, times);
+                drop((cache, buffer));
+                for _ in 0..times {
+                    drop(direct.allocate(2 * MIB).unwrap());
+                    _ = device.trim();
+                }
+                assert_eq!(driver.used_bytes(0), 0, "{call}, {times} times");
+                assert_eq!(device.usage(Space::Device).held_bytes, 0);
+            }
+            driver.assert_clean();
+        }
+    }
+}
+
+#[test]
+fn a_failure_while_undoing_a_failed_map_leaks_nothing() {
+    for call in ["cuMemUnmap", "cuMemRelease"] {
+        let driver = StandIn::load();
+        let cuda = Cuda::new(0).unwrap();
+        let range = cuda.reserve(2 * MIB).unwrap();
+        driver.fail("cuMemSetAccess", 2, 0, 1);
+        driver.fail(call, 999, 0, 1);
+        // SAFETY: one piece is mapped and freed, with no work on it.
+        unsafe {
+            cuda.map(&range, 0, 2 * MIB).unwrap_err();
+            cuda.map(&range, 0, 2 * MIB).unwrap();
+            assert_eq!(driver.used_bytes(0), 2 * MIB, "{call}");
+            cuda.free(range).unwrap();
+        }
+        drop(cuda);
+        driver.assert_clean();
     }
 }
