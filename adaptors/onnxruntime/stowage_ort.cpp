@@ -7,6 +7,8 @@ namespace {
 
 // The first version with Reserve, by which ONNX Runtime asks for weights.
 constexpr uint32_t kAllocatorVersion = 18;
+// The rest of the program cannot use what the pool keeps, so idle memory goes back after this.
+constexpr uint64_t kIdleMilliseconds = 1000;
 
 struct Allocator : OrtAllocator {
     StowageDevice *device;
@@ -52,6 +54,8 @@ OrtStatus *stowage_ort_register(const OrtApi *api, OrtEnv *env, StowageDevice *d
     if (status) {
         api->ReleaseMemoryInfo(allocator->info);
         delete allocator;
+    } else {
+        stowage_report(stowage_set_default_idle_timeout(device, kIdleMilliseconds));
     }
     return status;
 }

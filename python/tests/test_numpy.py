@@ -1,7 +1,10 @@
 """NumPy's arrays, under the limit that PyTorch's have."""
 
+import multiprocessing
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy
 import pytest
@@ -22,6 +25,10 @@ def ones(size: int) -> numpy.ndarray:
 
 def live() -> int:
     return stowage.stats("host").live_bytes
+
+
+def resident() -> int:
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) << 10
 
 
 @pytest.fixture(autouse=True)
@@ -47,9 +54,43 @@ def test_a_new_thread_is_under_the_limit_too() -> None:
 
 
 def test_zeros_are_zero_in_used_memory() -> None:
-    for size in 0, 100, MIB:
+    for size in 0, 100, MIB, 40 * MIB + 100:
         assert ones(size).sum() == size
         assert not numpy.zeros(size, numpy.uint8).any()
+
+
+@pytest.mark.parametrize("size", [MIB + 100, 96 * MIB + 100])
+def test_untouched_zeros_take_no_memory(size: int) -> None:
+    stowage.trim("host")
+    before = resident()
+    arrays = [numpy.zeros(size, numpy.uint8) for _ in range(100 * MIB // size)]
+    arrays[0][size // 2] = 1
+    assert resident() - before < 16 * MIB
+
+
+def test_large_zeros_give_up_the_pages_that_they_reuse() -> None:
+    stowage.trim("host")
+    before = resident()
+    ones(96 * MIB)
+    zeros = numpy.zeros(96 * MIB, numpy.uint8)
+    assert resident() - before < 16 * MIB and not zeros.any()
+
+
+def free_and_await_the_release() -> None:
+    array = ones(96 * MIB)
+    peak, deadline = resident(), time.monotonic() + 60
+    del array
+    while resident() > peak - 80 * MIB:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_idle_memory_goes_back_by_itself_even_in_a_forked_worker() -> None:
+    worker = multiprocessing.get_context("fork").Process(target=free_and_await_the_release)
+    worker.start()
+    free_and_await_the_release()
+    worker.join()
+    assert worker.exitcode == 0
 
 
 def test_resizing_keeps_the_contents_and_a_failure_keeps_the_array() -> None:

@@ -168,7 +168,7 @@ enum StowageStatus stowage_open(const char *backend,
 
 // Gives the process's one shared device of this backend and ordinal, so that several engines can
 // work within one limit. The first call opens it, and it is never closed. Later calls must give
-// the same settings, or none.
+// the same settings, or none. On the host its default idle_timeout is one second.
 enum StowageStatus stowage_open_shared(const char *backend,
                                        int ordinal,
                                        const char *settings,
@@ -184,6 +184,11 @@ enum StowageStatus stowage_open_budget(const struct StowageDevice *device,
 // Changes the limit of a device or budget. UINT64_MAX lifts it. Lowering it trims; if that is not
 // enough, the call fails as out of memory and the old limit stays.
 enum StowageStatus stowage_set_limit(const struct StowageDevice *device, uint64_t limit);
+
+// Gives a device and all its budgets an idle_timeout, unless their settings or an earlier call have
+// given one, or said "none". It is for an adaptor that is handed a device.
+enum StowageStatus stowage_set_default_idle_timeout(const struct StowageDevice *device,
+                                                    uint64_t milliseconds);
 
 // The name of the device's backend, or NULL if `device` is.
 const char *stowage_backend(const struct StowageDevice *device);

@@ -9,6 +9,7 @@ use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 use stowage::{AddressTable, Backend, Platform, Pool, SleepableBudget, Space};
 
 /// An open device, or a budget of one, with its own limit and pool.
@@ -58,6 +59,9 @@ impl StowageDevice {
         }
     }
 }
+
+/// The adaptors take the place of `malloc`, which gives large buffers back, so on the host they do too.
+const SHARED_HOST_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 static SHARED: Registry<StowageDevice> = Registry::new();
 
@@ -145,7 +149,7 @@ pub unsafe extern "C" fn stowage_open(
 
 /// Gives the process's one shared device of this backend and ordinal, so that several engines can
 /// work within one limit. The first call opens it, and it is never closed. Later calls must give
-/// the same settings, or none.
+/// the same settings, or none. On the host its default idle_timeout is one second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stowage_open_shared(
     backend: *const c_char,
@@ -159,7 +163,13 @@ pub unsafe extern "C" fn stowage_open_shared(
         let (backend, settings) = unsafe { (named_backend(backend)?, text(settings, "settings")?) };
         let settings = settings.unwrap_or_default();
         let (first, found) = SHARED.get_or_open((backend.name(), ordinal), || {
-            Ok((settings.into(), open(backend, ordinal, settings)?))
+            let opened = open(backend, ordinal, settings)?;
+            if backend == Backend::Host {
+                opened
+                    .family
+                    .set_default_idle_timeout(SHARED_HOST_IDLE_TIMEOUT);
+            }
+            Ok((settings.into(), opened))
         })?;
         if !settings.is_empty() && settings != first {
             return Err(invalid(format_args!(
@@ -204,6 +214,17 @@ pub extern "C" fn stowage_set_limit(device: Option<&StowageDevice>, limit: u64) 
             None => (pool.device()).set_limit_from(Space::Device, bytes, "stowage_set_limit"),
         }?)
     })
+}
+
+/// Gives a device and all its budgets an idle_timeout, unless their settings or an earlier call have
+/// given one, or said "none". It is for an adaptor that is handed a device.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_set_default_idle_timeout(
+    device: Option<&StowageDevice>,
+    milliseconds: u64,
+) -> StowageStatus {
+    let period = Duration::from_millis(milliseconds);
+    call(|| given(device, "device").map(|device| device.family.set_default_idle_timeout(period)))
 }
 
 /// The name of the device's backend, or NULL if `device` is.

@@ -1,7 +1,9 @@
 //! The pools of one device or budget.
 
+use once_cell::race::OnceBox;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 use stowage::allocator::Lock;
 use stowage::{Capture, Policy, Pool, Reservation, Result, Stats, Stream};
 
@@ -12,7 +14,7 @@ pub(crate) struct Source {
     pub pool: Pool,
     pub can_sleep: bool,
     /// For an engine's own pool, which counts on each buffer being an allocation of the driver.
-    segments: OnceLock<Pool>,
+    segments: OnceBox<Pool>,
 }
 
 impl Source {
@@ -24,7 +26,7 @@ impl Source {
             Some(budget) => Policy::DIRECT.pool_in(&budget),
             None => Policy::DIRECT.pool(self.pool.device()),
         }?;
-        Ok(self.segments.get_or_init(|| pool))
+        Ok(self.segments.get_or_init(|| pool.into()))
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
@@ -54,8 +56,9 @@ impl Source {
 pub(crate) struct Family {
     count: AtomicU64,
     sources: Lock<Vec<Weak<Source>>>,
+    default_idle_timeout: Lock<Option<Duration>>,
     /// Kept for good, since the end of a graph's pool waits for every stream.
-    empty_graph_pool: OnceLock<Reservation>,
+    empty_graph_pool: OnceBox<Reservation>,
 }
 
 impl Family {
@@ -64,12 +67,22 @@ impl Family {
             id: self.count.fetch_add(1, Relaxed),
             pool: pool.clone(),
             can_sleep,
-            segments: OnceLock::new(),
+            segments: OnceBox::new(),
         });
         let mut sources = self.sources.lock();
         sources.retain(|other| other.strong_count() != 0);
         sources.push(Arc::downgrade(&source));
+        drop(sources);
+        let period = *self.default_idle_timeout.lock();
+        period.inspect(|&period| pool.set_default_idle_timeout(period));
         source
+    }
+
+    pub fn set_default_idle_timeout(&self, period: Duration) {
+        let period = *self.default_idle_timeout.lock().get_or_insert(period);
+        for source in self.sources() {
+            source.pool.set_default_idle_timeout(period);
+        }
     }
 
     pub fn sources(&self) -> Vec<Arc<Source>> {
@@ -86,6 +99,8 @@ impl Family {
             return pool.reopen(stream);
         }
         let pool = Policy::DIRECT.capture(stream)?.finish();
-        self.empty_graph_pool.get_or_init(|| pool).reopen(stream)
+        self.empty_graph_pool
+            .get_or_init(|| pool.into())
+            .reopen(stream)
     }
 }

@@ -9,10 +9,13 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
 use std::io::Write;
 use std::ptr;
+use std::time::Duration;
 use stowage::{AddressTable, Host, Pool, Request};
 
 /// The first version with `Reserve`, by which ONNX Runtime asks for weights.
 const ALLOCATOR_VERSION: u32 = 18;
+/// The rest of the program cannot use what the pool keeps, so idle memory goes back after this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[repr(C)]
 struct Allocator {
@@ -30,7 +33,7 @@ unsafe extern "system" {
 
 /// Serves from a host pool the CPU memory of every later session that is built
 /// `with_env_allocators`. The pool is kept for the life of the process, since a value may outlive
-/// its environment; [`Pool::trim`] gives its memory back.
+/// its environment; unless it has an idle timeout, it gets one of a second.
 pub fn register(environment: &Environment, pool: &Pool) -> ort::Result<()> {
     if pool.device().executor::<Host>().is_none() {
         return Err(Error::new(format!("{pool:?} is not a pool of the host")));
@@ -52,8 +55,10 @@ pub fn register(environment: &Environment, pool: &Pool) -> ort::Result<()> {
     // SAFETY: the environment is alive, and the allocator is freed only if it was refused.
     unsafe {
         let status = (ort::api().RegisterAllocator)(environment.ptr().cast_mut(), allocator.cast());
-        Error::result_from_status(status).inspect_err(|_| drop(Box::from_raw(allocator)))
+        Error::result_from_status(status).inspect_err(|_| drop(Box::from_raw(allocator)))?;
     }
+    pool.set_default_idle_timeout(IDLE_TIMEOUT);
+    Ok(())
 }
 
 #[unsafe(no_mangle)]

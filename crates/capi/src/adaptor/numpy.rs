@@ -5,9 +5,13 @@ use crate::status::call;
 use crate::{StowageDevice, scope};
 use std::ffi::c_void;
 use std::ptr;
-use stowage::Request;
+use stowage::{Buffer, Request};
 
 type Memory = *mut c_void;
+
+/// From this size, glibc's `calloc` always takes fresh pages. Smaller arrays come and go too often
+/// to pay for new pages each time.
+const SMALLEST_DISCARDED: usize = 32 << 20;
 
 #[repr(C)]
 pub struct Handler {
@@ -35,14 +39,18 @@ impl Context {
 
     /// Null is a failure, so even an empty array gets a byte.
     fn allocate(&self, size: usize, zeroed: bool) -> Memory {
+        let discards = zeroed && size >= SMALLEST_DISCARDED;
         let request = Request::new(size.max(1) as u64)
-            .zeroed(zeroed)
+            .zeroed(zeroed && !discards)
             .wait_for_threads(false);
         let mut address = 0;
         call(|| {
-            let made = scope::apply(&self.host.source, request, |source, request| {
+            let mut made = scope::apply(&self.host.source, request, |source, request| {
                 source.pool.allocate(request)
             })?;
+            if discards {
+                zero_by_discarding(&mut made, self.host)?;
+            }
             address = self.host.table.insert(made)?;
             Ok(())
         });
@@ -52,6 +60,31 @@ impl Context {
     fn owns(&self, memory: Memory) -> bool {
         self.host.table.contains(memory.addr() as u64)
     }
+}
+
+/// Gives a new buffer's whole pages back to the system, which supplies zeros at the next touch.
+fn zero_by_discarding(buffer: &mut Buffer, host: &StowageDevice) -> stowage::Result<()> {
+    let (device, size) = (host.pool.device(), buffer.size());
+    let (start, page) = (
+        buffer.device_address().unwrap_or(0),
+        device.info().region_alignment,
+    );
+    let head = (start.next_multiple_of(page) - start).min(size);
+    let whole = (size - head) / page * page;
+    #[cfg(target_os = "linux")]
+    // SAFETY: the pages are private memory that only this buffer has. Locked ones are refused.
+    let is_discarded = unsafe {
+        let first = ptr::with_exposed_provenance_mut((start + head) as usize);
+        libc::madvise(first, whole as usize, libc::MADV_DONTNEED) == 0
+    };
+    #[cfg(not(target_os = "linux"))]
+    let is_discarded = false;
+    let (stream, tail) = (
+        device.default_stream()?,
+        head + whole * u64::from(is_discarded),
+    );
+    buffer.fill_range(&stream, 0, head, 0)?;
+    buffer.fill_range(&stream, tail, size - tail, 0)
 }
 
 unsafe extern "C" fn malloc(context: *const c_void, size: usize) -> Memory {

@@ -199,6 +199,44 @@ static void a_child_can_share_a_device_that_was_being_opened_at_the_fork(void) {
     CHECK(waitpid(child, &status, 0) == child && !status && !pthread_join(thread, NULL));
 }
 
+static void hold_idle_memory(StowageDevice *holder) {
+    device = holder;
+    OK(stowage_free(device, allocate(8 * MIB, NULL)));
+}
+
+static void await_no_memory(StowageDevice *holder) {
+    alarm(60);
+    for (device = holder; stats().held_bytes;) usleep(1000);
+}
+
+static void a_shared_host_gives_idle_memory_back_and_so_do_its_budgets_and_children(void) {
+    StowageDevice *shared, *budget;
+    OK(stowage_open_shared("host", 0, NULL, &shared));
+    OK(stowage_open_budget(shared, "model", 64 * MIB, &budget));
+    pid_t child = fork();
+    hold_idle_memory(shared);
+    hold_idle_memory(budget);
+    await_no_memory(shared);
+    await_no_memory(budget);
+    int status;
+    CHECK(!child || (waitpid(child, &status, 0) == child && !status));
+}
+
+static void a_default_idle_timeout_yields_to_the_settings(void) {
+    const char *settings[] = {"idle_timeout=none", "idle_timeout=1h", "preallocate=16MiB", ""};
+    StowageDevice *devices[4];
+    for (int i = 0; i < 4; i++) {
+        open_host(settings[i]);
+        hold_idle_memory(devices[i] = device);
+        OK(stowage_set_default_idle_timeout(device, 1));
+    }
+    await_no_memory(devices[3]);
+    for (int i = 0; i < 3; i++) {
+        device = devices[i];
+        CHECK(stats().held_bytes);
+    }
+}
+
 int main(int argc, char **argv) {
     CASE(bad_arguments_name_their_cause)
     CASE(a_foreign_or_repeated_free_harms_nothing)
@@ -209,6 +247,8 @@ int main(int argc, char **argv) {
     CASE(a_shared_device_keeps_its_first_settings)
     CASE(a_child_can_share_a_device_that_was_being_opened_at_the_fork)
     CASE(a_budget_has_its_own_limit_which_can_move)
+    CASE(a_shared_host_gives_idle_memory_back_and_so_do_its_budgets_and_children)
+    CASE(a_default_idle_timeout_yields_to_the_settings)
     CASE(frees_at_exit_are_safe)
     return 2;
 }

@@ -165,8 +165,12 @@ impl DeviceSettings<'_> {
             .map(|amount| self.bytes(amount))
     }
 
+    /// "Never" differs from no setting, in whose place an adaptor puts its own.
     pub fn idle_timeout(&self) -> Option<Duration> {
-        strongest!(self, IdleTimeout)?.0
+        match strongest!(self, IdleTimeout) {
+            Some((period, _)) => Some(period.unwrap_or(Duration::MAX)),
+            None => strongest!(self, Preallocate)?.0.map(|_| Duration::MAX),
+        }
     }
 
     pub fn retry_timeout(&self) -> Option<Duration> {
