@@ -9,7 +9,9 @@ use opencl3::device::{CL_DEVICE_PLATFORM, get_device_info};
 use opencl3::types::cl_device_id;
 use std::ptr::null_mut;
 use std::time::Duration;
-use stowage_core::{DeviceInfo, Executor, Result, Space, Textures, Transfers};
+use stowage_core::{
+    DeviceInfo, Error, ErrorKind, Executor, Result, Size, Space, Textures, Transfers,
+};
 
 const CL_CONTEXT_PLATFORM: isize = 0x1084;
 
@@ -22,6 +24,7 @@ pub struct OpenCl {
     pub(crate) context: Handle,
     pub(crate) device: cl_device_id,
     pub(crate) info: DeviceInfo,
+    is_gpu: bool,
 }
 
 // SAFETY: a device's id is only a name, valid on every thread while its context lives.
@@ -67,6 +70,7 @@ impl OpenCl {
     ) -> Result<Self> {
         Ok(Self {
             info: platform::describe(device, ordinal)?,
+            is_gpu: platform::is_gpu(device),
             images: ImageLimits::of(device)?,
             // SAFETY: the caller's promise.
             commit_queue: unsafe { OpenClStream::create(&context, device)? },
@@ -88,6 +92,9 @@ unsafe impl Executor for OpenCl {
     }
 
     fn allocate(&self, size: u64, space: Space) -> Result<OpenClMemory> {
+        if !self.is_gpu && size <= self.info.largest_allocation {
+            check_host_has_room(size)?;
+        }
         OpenClMemory::allocate(&self.context, &self.commit_queue, size, space)
     }
 
@@ -123,4 +130,15 @@ unsafe impl Executor for OpenCl {
     fn transfers(&self) -> Option<&dyn Transfers<Self>> {
         Some(self)
     }
+}
+
+/// PoCL aborts the process when the system refuses it memory, so the system is asked first.
+fn check_host_has_room(size: u64) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    let reserved = probe.try_reserve_exact(size.try_into().unwrap_or(usize::MAX));
+    std::hint::black_box(&probe);
+    reserved.map_err(|_| {
+        let message = format!("the system has no room for {} more", Size(size));
+        Error::new(ErrorKind::OutOfMemory, message)
+    })
 }

@@ -7,7 +7,7 @@
 
 use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
 use std::io::Write;
-use stowage_core::{Executor, Space};
+use stowage_core::{ErrorKind, Executor, Space};
 use stowage_opencl::OpenCl;
 
 fn mapped_bytes() -> u64 {
@@ -19,7 +19,7 @@ fn mapped_bytes() -> u64 {
 }
 
 #[test]
-fn a_region_is_taken_from_the_system_when_it_is_made() {
+fn a_region_is_taken_from_the_system_when_it_is_made_or_else_is_refused() {
     const SIZE: u64 = 256 << 20;
     let is_cpu =
         |one: &OpenCl| Device::new(one.raw_device()).dev_type().unwrap() & CL_DEVICE_TYPE_CPU != 0;
@@ -40,6 +40,12 @@ fn a_region_is_taken_from_the_system_when_it_is_made() {
         assert!(mapped_bytes() >= before + SIZE, "{space} memory is lazy");
         memory
     });
+    let limit = format!("--as={}", mapped_bytes() + SIZE / 2);
+    let mut prlimit = std::process::Command::new("prlimit");
+    prlimit.args([limit, format!("--pid={}", std::process::id())]);
+    assert!(prlimit.status().unwrap().success());
+    let refusal = executor.allocate(SIZE, Space::Device).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::OutOfMemory);
     for memory in regions {
         // SAFETY: no work was queued on it.
         unsafe { executor.free(memory) }.unwrap();
