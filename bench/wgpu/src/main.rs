@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use std::time::Instant;
-use stowage_core::{Device, Pool, PoolBuilder};
+use stowage_core::{Device, Pool, PoolBuilder, Request};
 use stowage_pool::Policy;
 use stowage_trace::{Event, Trace};
 use stowage_wgpu::{Wgpu, WgpuPool};
@@ -117,7 +117,8 @@ impl Side {
                         mapped_at_creation: false,
                     };
                     slots[slot as usize] = Some(match &self.pool {
-                        Some(pool) => pool.allocate(&desc)?,
+                        // `create_buffer` zeroes at the first use, and these buffers have none.
+                        Some(pool) => pool.allocate_unzeroed(&desc, Request::new(0))?,
                         None => self.gpu.create_buffer(&desc),
                     });
                     live += desc.size;

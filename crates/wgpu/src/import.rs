@@ -8,12 +8,24 @@ use crate::error::{catching, failed, unsupported};
 use crate::executor::Wgpu;
 use crate::heap::{Heap, create_buffer};
 use ash::vk;
+use std::sync::Arc;
 use stowage_core::{Buffer, Error, ErrorKind, Pool, Request, Result};
-use wgpu::{BufferDescriptor, BufferUsages as Usages, COPY_BUFFER_ALIGNMENT as WORD};
+use wgpu::{
+    BufferDescriptor, BufferUsages as Usages, BufferUses as Uses, COPY_BUFFER_ALIGNMENT as WORD,
+};
 
 const IMPORTABLE: Usages = (Usages::COPY_SRC.union(Usages::COPY_DST))
     .union(Usages::STORAGE.union(Usages::UNIFORM))
     .union(Usages::INDIRECT.union(Usages::VERTEX).union(Usages::INDEX));
+/// wgpu lets reads share a barrier, and no write.
+const EVERY_USE: [Uses; 3] = [
+    (Uses::COPY_SRC
+        .union(Uses::STORAGE_READ_ONLY)
+        .union(Uses::UNIFORM))
+    .union(Uses::INDIRECT.union(Uses::VERTEX).union(Uses::INDEX)),
+    Uses::STORAGE_READ_WRITE,
+    Uses::COPY_DST,
+];
 
 /// A `VkBuffer` that no work uses once this is dropped, and the range under it.
 struct Bound {
@@ -46,7 +58,7 @@ pub(crate) fn import(
     let has_vertices = desc.usage.intersects(Usages::VERTEX | Usages::INDEX);
     let size = desc.size.next_multiple_of(WORD) + WORD * u64::from(has_vertices);
     let (raw, needs) = create_buffer(&heap.raw, size)?;
-    let range = pool.allocate(request.size(needs.size));
+    let range = pool.allocate(request.size(needs.size).zeroed(false));
     // SAFETY: the buffer is ours and unused.
     let range = range.inspect_err(|_| unsafe { heap.raw.destroy_buffer(raw, None) })?;
     let bound = Bound { raw, range };
@@ -58,18 +70,48 @@ pub(crate) fn import(
             .bind_buffer_memory(raw, memory, bound.range.offset())
     }
     .map_err(|result| failed("vkBindBufferMemory", result))?;
-    // SAFETY: the buffer is of this device, has the size and every usage, is never mapped, and lives
-    // until the callback. Its bytes are unspecified but fixed, and only the device reads them.
-    let hand_over = || unsafe {
-        let release = Box::new(move || drop(bound));
-        let hal = wgpu::hal::vulkan::Buffer::from_raw_externally_owned(raw, release);
-        (executor.gpu).create_buffer_from_hal::<wgpu::hal::api::Vulkan>(hal, desc)
+    let bound = Arc::new(bound);
+    let hand_over = |desc: &BufferDescriptor<'_>| {
+        let bound = bound.clone();
+        // SAFETY: the buffer is of this device, has the size and every usage, is never mapped, and
+        // lives until the callback. Its bytes are unspecified but fixed, and only the device reads them.
+        unsafe {
+            let release = Box::new(move || drop(bound));
+            let hal = wgpu::hal::vulkan::Buffer::from_raw_externally_owned(raw, release);
+            (executor.gpu).create_buffer_from_hal::<wgpu::hal::api::Vulkan>(hal, desc)
+        }
     };
+    if request.is_zeroed() {
+        // Through a second handle, since the caller's may lack the usage or end within a word.
+        let whole = BufferDescriptor {
+            size,
+            usage: Usages::COPY_DST,
+            ..*desc
+        };
+        catching(&executor.gpu, || clear(executor, &hand_over(&whole)))?;
+    }
     // Only for these does wgpu make objects of its own, which can fail.
     match desc.usage.contains(Usages::INDIRECT) {
-        true => catching(&executor.gpu, hand_over),
-        false => Ok(hand_over()),
+        true => catching(&executor.gpu, || hand_over(desc)),
+        false => Ok(hand_over(desc)),
     }
+}
+
+/// wgpu takes an imported buffer as initialised, and has no hook before a submission, so the fill
+/// is submitted at once.
+fn clear(executor: &Wgpu, buffer: &wgpu::Buffer) {
+    // Without a queue, nothing can ever read the buffer.
+    let Some(queue) = executor.core.get_queue().map(wgpu::Queue::from_core) else {
+        return;
+    };
+    let mut encoder = executor.gpu.create_command_encoder(&Default::default());
+    encoder.clear_buffer(buffer, 0, None);
+    // wgpu does not know that the caller's handle has this memory, so barriers cover every use.
+    for state in EVERY_USE {
+        let transition = wgpu::BufferTransition { buffer, state };
+        encoder.transition_resources(std::iter::once(transition), std::iter::empty());
+    }
+    queue.submit([encoder.finish()]);
 }
 
 fn check(desc: &BufferDescriptor<'_>) -> Result<()> {

@@ -1,7 +1,6 @@
 //! A pool, as a wgpu program holds it.
 
 use crate::counted::Counted;
-use crate::error::unsupported;
 use crate::executor::Wgpu;
 use crate::import::import;
 use std::fmt;
@@ -41,8 +40,9 @@ impl WgpuPool {
         })
     }
 
-    /// As `wgpu::Device::create_buffer`, except that the contents are unspecified. The label names
-    /// the buffer in reports and recordings.
+    /// As `wgpu::Device::create_buffer`. The label names the buffer in reports and recordings.
+    ///
+    /// Pooled memory is zeroed by a submission to the device's queue, which keeps it until that has run.
     ///
     /// If it does not fit, it waits for submissions that have dropped buffers, for up to the device's
     /// [retry timeout](Device::set_retry_timeout). That polls the wgpu device, which runs its callbacks.
@@ -51,25 +51,35 @@ impl WgpuPool {
     }
 
     /// As [`allocate`](Self::allocate), with a request's options, such as `long_lived` and `retry`.
-    /// Its size is ignored.
+    /// Its size and `zeroed` are ignored.
     pub fn allocate_with(
         &self,
         desc: &BufferDescriptor<'_>,
         request: Request<'_>,
     ) -> Result<wgpu::Buffer> {
+        self.create(desc, request.zeroed(true))
+    }
+
+    /// As [`allocate_with`](Self::allocate_with), but the buffer may hold an earlier one's bytes, and
+    /// nothing is submitted. It suits a buffer that is written in full before it is read.
+    pub fn allocate_unzeroed(
+        &self,
+        desc: &BufferDescriptor<'_>,
+        request: Request<'_>,
+    ) -> Result<wgpu::Buffer> {
+        self.create(desc, request.zeroed(false))
+    }
+
+    fn create(&self, desc: &BufferDescriptor<'_>, request: Request<'_>) -> Result<wgpu::Buffer> {
         let executor = Wgpu::of(self.pool.device())?;
         executor.check_size(desc.size.max(1))?;
-        if request.is_zeroed() {
-            return Err(unsupported(
-                "Stowage submits nothing to wgpu's queue; use `CommandEncoder::clear_buffer` for zeros",
-            ));
-        }
         let request = desc.label.map_or(request, |label| request.name(label));
         match executor.heap_of(self.pool.space()) {
             Some(heap) if desc.size != 0 => import((executor, heap), &self.pool, desc, request),
             _ => {
                 self.counted.collect();
-                let bytes = self.pool.allocate(request.size(desc.size))?;
+                // wgpu zeroes the buffers that it allocates.
+                let bytes = self.pool.allocate(request.size(desc.size).zeroed(false))?;
                 self.counted.create(&executor.gpu, desc, bytes)
             }
         }

@@ -5,6 +5,31 @@ use std::time::Duration;
 use stowage_core::{ErrorKind, Request, Space};
 use stowage_pool::Policy;
 use stowage_wgpu::WgpuPool;
+use wgpu::{BufferDescriptor, BufferUsages as Usages};
+
+#[test]
+fn reused_memory_is_zeroed_unless_the_caller_asks_otherwise() {
+    validated(|rig| {
+        let leave_sevens = || {
+            let earlier = rig.pool.allocate(&storage(MIB)).unwrap();
+            rig.queue.write_buffer(&earlier, 0, &vec![7; MIB as usize]);
+            assert!(rig.read(&earlier) == vec![7; MIB as usize]);
+        };
+        let readable = BufferDescriptor {
+            usage: Usages::COPY_SRC,
+            ..storage(MIB)
+        };
+        let first_read = |buffer: stowage_core::Result<_>| rig.read(&buffer.unwrap());
+        leave_sevens();
+        assert!(first_read(rig.pool.allocate(&readable)) == vec![0; MIB as usize]);
+        leave_sevens();
+        let long_wait = Request::new(0).timeout(Duration::from_secs(30));
+        assert!(first_read(rig.pool.allocate_with(&readable, long_wait)) == vec![0; MIB as usize]);
+        leave_sevens();
+        let unzeroed = rig.pool.allocate_unzeroed(&readable, Request::new(0));
+        assert!(first_read(unzeroed) == vec![7; MIB as usize]);
+    });
+}
 
 #[test]
 fn commands_keep_a_dropped_buffer_until_they_have_been_submitted_and_have_run() {
@@ -36,6 +61,7 @@ fn a_clone_keeps_the_memory_and_destroy_ends_that() {
     validated(|rig| {
         let clone = rig.pool.allocate(&storage(MIB)).unwrap().clone();
         assert_eq!(rig.live_bytes(), MIB);
+        rig.finish();
         clone.destroy();
         assert_eq!(rig.live_bytes(), 0);
     });

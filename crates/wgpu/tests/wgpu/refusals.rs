@@ -1,7 +1,7 @@
 //! Requests that cannot be served, each of which is an error and not a panic in wgpu.
 
 use crate::{MIB, storage, validated};
-use stowage_core::{Cause, ErrorKind, Request};
+use stowage_core::{Cause, ErrorKind};
 use wgpu::{BufferDescriptor, BufferUsages as Usages};
 
 #[test]
@@ -55,10 +55,6 @@ fn bad_descriptors_say_what_is_wrong_and_hold_nothing() {
                 "{error:?}"
             );
         }
-        let zeroed = rig
-            .pool
-            .allocate_with(&storage(64), Request::new(0).zeroed(true));
-        assert!(zeroed.unwrap_err().to_string().contains("clear_buffer"));
         assert_eq!(rig.pool.pool().held_bytes(), 0);
     });
 }
@@ -84,6 +80,7 @@ fn every_size_and_unmappable_usage_is_served() {
                 assert!(rig.live_bytes() >= size);
             }
         }
+        rig.finish();
         assert_eq!(rig.live_bytes(), 0);
     });
 }
