@@ -174,6 +174,12 @@ fn every_buffer_keeps_its_contents_within_the_limit() {
             assert!(rig.mock.peak_held_bytes() <= LIMIT);
             drop(world);
             drop(sleepable);
+            // Pages are prepared in order, so after this no earlier ones are still on their way.
+            rig.device.set_limit(Space::Device, None).unwrap();
+            let last = rig.pool.growable(PAGE).unwrap();
+            last.prepare(PAGE);
+            until(|| last.backed_bytes() != 0);
+            drop(last);
             until(|| rig.device.trim().is_ok() && rig.device.usage(Space::Device).held_bytes == 0);
         });
     }
