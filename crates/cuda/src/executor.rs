@@ -4,6 +4,7 @@ use crate::context::Context;
 use crate::driver::{Driver, unavailable};
 use crate::error::call;
 use crate::limits::{TextureLimits, paging};
+use crate::observer::{MemoryChange, Observer};
 use crate::reservation::Access;
 use crate::{CudaFence, CudaMemory, CudaStream};
 use cudarc::driver::sys::CUdevice;
@@ -27,6 +28,7 @@ pub struct Cuda {
     pub(crate) info: DeviceInfo,
     pub(crate) textures: TextureLimits,
     pub(crate) access: Arc<Access>,
+    pub(crate) observer: Arc<Observer>,
 }
 
 impl Cuda {
@@ -85,6 +87,7 @@ impl Cuda {
             info,
             textures,
             access: Arc::default(),
+            observer: Arc::default(),
         })
     }
 }
@@ -121,11 +124,16 @@ unsafe impl Executor for Cuda {
     }
 
     fn allocate(&self, size: u64, space: Space) -> Result<CudaMemory> {
-        CudaMemory::allocate(&self.context, size, space)
+        let memory = CudaMemory::allocate(&self.context, size, space)?;
+        if space == Space::Device {
+            (self.observer).tell(MemoryChange::Allocated, memory.address, size);
+        }
+        Ok(memory)
     }
 
     unsafe fn free(&self, memory: CudaMemory) -> Result<()> {
         let _no_peer_is_being_added = self.access.peers.read();
+        memory.announce_free(&self.observer);
         // SAFETY: the caller's promise.
         unsafe { memory.free(&self.context) }
     }

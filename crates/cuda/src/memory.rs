@@ -3,6 +3,7 @@
 use crate::context::Context;
 use crate::error::{call, invalid};
 use crate::leftovers::Release;
+use crate::observer::{MemoryChange, Observer};
 use crate::reservation::Reservation;
 use cudarc::driver::sys::CUdeviceptr;
 use std::ffi::c_uint;
@@ -23,7 +24,7 @@ pub struct CudaMemory {
 
 #[derive(Debug)]
 pub(crate) enum Kind {
-    Device,
+    Device { size: u64 },
     Pinned,
     Reserved(Arc<Reservation>),
 }
@@ -37,7 +38,7 @@ impl CudaMemory {
                 let mut address = 0;
                 // SAFETY: the pointer is to a local.
                 unsafe { call!(calls, cuMemAlloc_v2(&mut address, len)) }?;
-                Ok((address, Kind::Device))
+                Ok((address, Kind::Device { size }))
             }
             Space::Pinned => {
                 let mut start = ptr::null_mut();
@@ -57,11 +58,23 @@ impl CudaMemory {
         Ok(Self { address, kind })
     }
 
+    pub(crate) fn announce_free(&self, observer: &Observer) {
+        match &self.kind {
+            Kind::Device { size } => observer.tell(MemoryChange::Freeing, self.address, *size),
+            Kind::Pinned => {}
+            Kind::Reserved(reservation) => {
+                for (address, size) in reservation.mapped_ranges() {
+                    observer.tell(MemoryChange::Unmapping, address, size as u64);
+                }
+            }
+        }
+    }
+
     /// # Safety
     /// The memory is of this context, and no work will touch it any more.
     pub(crate) unsafe fn free(self, context: &Context) -> Result<()> {
         let releases = match &self.kind {
-            Kind::Device => vec![Release::Device(self.address)],
+            Kind::Device { .. } => vec![Release::Device(self.address)],
             Kind::Pinned => vec![Release::Pinned(self.address)],
             Kind::Reserved(reservation) => reservation.take_all(self.address),
         };

@@ -5,6 +5,7 @@ use crate::error::{call, invalid, log};
 use crate::executor::devices;
 use crate::leftovers::Release;
 use crate::memory::{Kind, length};
+use crate::observer::MemoryChange;
 use crate::reservation::{Piece, Reservation};
 use crate::structures::{AccessDesc, device_memory, location};
 use crate::{Cuda, CudaMemory};
@@ -55,12 +56,7 @@ impl Cuda {
             .filter_map(Weak::upgrade))
         .collect();
         for reservation in reservations {
-            let pieces: Vec<_> = (reservation
-                .pieces
-                .lock()
-                .iter()
-                .map(|(&at, piece)| (at, piece.size)))
-            .collect();
+            let pieces = reservation.mapped_ranges();
             // SAFETY: each range is mapped, and stays so while the peers are locked.
             let grant = |&(address, size): &_| unsafe { self.grant(address, size, &[peer]) };
             self.context.run(|_| pieces.iter().try_for_each(grant))?;
@@ -107,8 +103,10 @@ impl Cuda {
         unsafe {
             call!(calls, cuMemMap(address, size, 0, handle, 0))?;
             (self.grant(address, size, peers))
-                .inspect_err(|_| log(self.context.release([Release::Mapping(address, size)])))
+                .inspect_err(|_| log(self.context.release([Release::Mapping(address, size)])))?;
         }
+        (self.observer).tell(MemoryChange::Mapped, address, size as u64);
+        Ok(())
     }
 
     /// Maps a piece at `to`, and with `unmap_source` no longer at `from`.
@@ -137,10 +135,14 @@ impl Cuda {
                 )
             };
             self.attach(to, size, *handle.as_deref().ok_or_else(released)?, &peers)?;
-            let unmapped = unmap_source.then(|| call!(calls, cuMemUnmap(from, size)));
-            unmapped
-                .unwrap_or(Ok(()))
-                .inspect_err(|_| log(self.context.release([Release::Mapping(to, size)])))
+            let (observer, bytes) = (&self.observer, size as u64);
+            let unmap = || call!(calls, cuMemUnmap(from, size));
+            let undo = || self.context.release([Release::Mapping(to, size)]);
+            match unmap_source {
+                true => (observer.unmapping(from, bytes, unmap))
+                    .inspect_err(|_| log(observer.unmapping(to, bytes, undo))),
+                false => Ok(()),
+            }
         });
         if mapped.is_err() || !unmap_source {
             source.pieces.lock().insert(from, piece);
@@ -187,14 +189,11 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
         let (calls, reservation) = (self.page_calls()?, memory.reservation()?);
         let (address, _no_peer_is_being_added) =
             (memory.address + offset, self.access.peers.read());
-        // SAFETY: the caller's promise.
-        (self.context).run(|_| unsafe {
-            reservation.remove(
-                &self.context,
-                calls,
-                address,
-                reservation.take(address, size)?,
-            )
+        self.context.run(|_| {
+            let piece = reservation.take(address, size)?;
+            // SAFETY: the caller's promise.
+            let remove = || unsafe { reservation.remove(&self.context, calls, address, piece) };
+            self.observer.unmapping(address, size, remove)
         })
     }
 

@@ -34,6 +34,12 @@ pub(crate) struct Piece {
 }
 
 impl Reservation {
+    /// The address and size of each piece.
+    pub fn mapped_ranges(&self) -> Vec<(CUdeviceptr, usize)> {
+        let pieces = self.pieces.lock();
+        pieces.iter().map(|(&at, piece)| (at, piece.size)).collect()
+    }
+
     /// Takes a piece out of the table, for a call on it.
     pub fn take(&self, address: CUdeviceptr, size: u64) -> Result<Piece> {
         let mut pieces = self.pieces.lock();

@@ -1,8 +1,10 @@
 //! What the pools ask of the driver, and what other devices may do with their memory.
 
 use crate::MIB;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 use stowage_core::{Device, ErrorKind, Executor, Request, Transfers};
-use stowage_cuda::Cuda;
+use stowage_cuda::{Cuda, MemoryChange};
 use stowage_cuda_stand_in::StandIn;
 use stowage_pool::Policy;
 
@@ -52,6 +54,37 @@ fn pools_count_what_the_driver_takes_and_only_bfc_waits_in_its_frees() {
         }
         assert_eq!(driver.waiting_frees() == 0, policy == Policy::PAGED);
         drop((other, pool, busy, device));
+        driver.assert_clean();
+    }
+}
+
+#[test]
+fn an_observer_knows_every_range_that_the_device_holds() {
+    for policy in [Policy::BFC, Policy::PAGED, Policy::DIRECT] {
+        let (driver, cuda) = (StandIn::load(), Cuda::new(0).unwrap());
+        let held = Arc::new(Mutex::new(BTreeSet::new()));
+        let ranges = held.clone();
+        let observer = move |change, address, size| {
+            let mut ranges = ranges.lock().unwrap();
+            assert!(match change {
+                MemoryChange::Allocated | MemoryChange::Mapped => ranges.insert((address, size)),
+                MemoryChange::Freeing | MemoryChange::Unmapping => ranges.remove(&(address, size)),
+            });
+        };
+        cuda.observe_memory(observer).unwrap();
+        assert!(cuda.observe_memory(|_, _, _| ()).is_err());
+        let known = || (held.lock().unwrap().iter().map(|range| range.1)).sum::<u64>();
+        let pool = policy.pool(&Device::new(cuda).unwrap()).unwrap();
+        let mut kept = Vec::new();
+        for turn in 1..12 {
+            let _freed = pool.allocate(4 * MIB * turn).unwrap();
+            kept.push(pool.allocate(2 * MIB).unwrap());
+            // `paged` may map one piece in two places.
+            let used = driver.used_bytes(0);
+            assert!(known() == used || policy == Policy::PAGED && known() > used);
+        }
+        drop((kept, pool));
+        assert_eq!(known(), 0);
         driver.assert_clean();
     }
 }

@@ -1,0 +1,65 @@
+//! Tells a listener where the device has memory, as libraries that register it by address need.
+
+use crate::Cuda;
+use crate::error::invalid;
+use std::fmt;
+use std::sync::OnceLock;
+use stowage_core::Result;
+
+/// What happens to a range of device memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemoryChange {
+    /// The driver has just allocated it.
+    Allocated,
+    /// It is about to be freed.
+    Freeing,
+    /// A piece has just been mapped there.
+    Mapped,
+    /// That piece is about to be unmapped.
+    Unmapping,
+}
+
+type Callback = Box<dyn Fn(MemoryChange, u64, u64) + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Observer(OnceLock<Callback>);
+
+impl Observer {
+    pub fn tell(&self, change: MemoryChange, address: u64, size: u64) {
+        if let Some(callback) = self.0.get() {
+            callback(change, address, size);
+        }
+    }
+
+    /// Runs a call that unmaps a piece. If it fails, the piece is still there.
+    pub fn unmapping(
+        &self,
+        address: u64,
+        size: u64,
+        unmap: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.tell(MemoryChange::Unmapping, address, size);
+        unmap().inspect_err(|_| self.tell(MemoryChange::Mapped, address, size))
+    }
+}
+
+impl Cuda {
+    /// Calls `observer` with each later change to this executor's device memory, and its address
+    /// and size. There can be one, which clones share.
+    ///
+    /// It runs on whichever thread calls the driver, perhaps under a pool's lock. So it must not
+    /// panic, or use the device's pools.
+    pub fn observe_memory(
+        &self,
+        observer: impl Fn(MemoryChange, u64, u64) + Send + Sync + 'static,
+    ) -> Result<()> {
+        (self.observer.0.set(Box::new(observer)))
+            .map_err(|_| invalid(format!("{} already has an observer", self.info)))
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}
