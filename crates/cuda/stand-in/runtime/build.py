@@ -34,7 +34,9 @@ def main(driver: Path, folder: Path) -> None:
         for name in [*functions(toolkit / "lib" / RUNTIME), *NVML]
     )
     (folder / "lacking.c").write_text(lacking)
-    (folder / "versions").write_text(f"{RUNTIME} {{ global: *; }};\n")
+    versions = {"libcublas.so.13": "cublas*", "libcudnn.so.9": "cudnn*", RUNTIME: "*"}
+    nodes = (f"{library} {{ global: {names}; }};\n" for library, names in versions.items())
+    (folder / "versions").write_text("".join(nodes))
     subprocess.run(["cc", "-fPIC", "-c", "lacking.c"], cwd=folder, check=True)
     command = ["c++", "-std=c++20", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
     command += [

@@ -69,7 +69,11 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
-    return DRIVER(cuStreamEndCapture(stream, graph));
+    if (graph) return DRIVER(cuStreamEndCapture(stream, graph));
+    // Nobody asks for the body of a conditional node.
+    cudaGraph_t body;
+    cudaError_t error = DRIVER(cuStreamEndCapture(stream, &body));
+    return error ? error : cudaGraphDestroy(body);
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status) {

@@ -171,7 +171,7 @@ entry_points! {
     }
 
     fn cuCtxPopCurrent_v2(_state, context: Option<&mut usize>) {
-        let popped = (CONTEXT_STACK.with_borrow_mut(Vec::pop))
+        let popped = (CONTEXT_STACK.with_borrow_mut(|stack| stack.pop()))
             .ok_or(Fault::Violation(INVALID_CONTEXT, "there is no context to pop"))?;
         if let Some(context) = context {
             *context = popped;
@@ -180,7 +180,7 @@ entry_points! {
     }
 
     fn cuCtxSetCurrent(state, context: usize) {
-        CONTEXT_STACK.with_borrow_mut(Vec::pop);
+        CONTEXT_STACK.with_borrow_mut(|stack| stack.pop());
         if context == 0 { Ok(()) } else { state.push(context) }
     }
 

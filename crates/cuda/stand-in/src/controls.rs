@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int};
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_reset() {
     *STATE.lock() = State::default();
-    CONTEXT_STACK.take();
+    CONTEXT_STACK.with_borrow_mut(|stack| stack.clear());
     CAPTURE_MODE.take();
 }
 

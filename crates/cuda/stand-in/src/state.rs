@@ -7,6 +7,7 @@ use crate::textures::Texture;
 use parking_lot::{Mutex, MutexGuard};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
 
 pub type Code = u32;
@@ -67,7 +68,9 @@ pub static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 pub type Locked = MutexGuard<'static, State>;
 
 thread_local! {
-    pub static CONTEXT_STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    /// Never dropped: PyTorch calls the driver from static destructors.
+    pub static CONTEXT_STACK: RefCell<ManuallyDrop<Vec<usize>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     pub static CAPTURE_MODE: Cell<u32> = const { Cell::new(0) };
 }
 
