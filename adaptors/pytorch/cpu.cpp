@@ -8,12 +8,21 @@ namespace {
 
 StowageDevice *host;
 
-void release(void *address) { stowage_report(stowage_free(host, address)); }
+void release(void *address) {
+    c10::profiledCPUMemoryReporter().Delete(address);
+    stowage_report(stowage_free(host, address));
+}
 
 struct Allocator final : c10::Allocator {
     c10::DataPtr allocate(size_t size) override {
         void *address;
-        stowage::raise_unless_ok(stowage::allocate(host, size, nullptr, &address));
+        StowageStatus status = stowage::allocate(host, size, nullptr, &address);
+        if (stowage::is_exhausted(status)) {
+            c10::profiledCPUMemoryReporter().OutOfMemory(size);
+            stowage::raise_out_of_memory(stowage::kCpuIsFull, size, stowage_last_error());
+        }
+        stowage::raise_unless_ok(status);
+        c10::profiledCPUMemoryReporter().New(address, size);
         return {address, address, release, c10::Device(c10::DeviceType::CPU)};
     }
 

@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "../report.h"
+#include "callers.h"
 #include "raise.h"
 
 namespace {
@@ -31,6 +33,8 @@ StowageDevice *open(int ordinal) {
         std::lock_guard guard(settings_lock);
         stowage::raise_unless_ok(stowage_open_shared("cuda", ordinal, settings.c_str(), &device));
         TORCH_CHECK(in_range(ordinal), "Stowage: PyTorch has no device ", ordinal);
+        // PyTorch does not tell the hooks when it turns peer access on.
+        stowage::raise_unless_ok(stowage_adaptor_open_to_peers(device));
         devices[ordinal] = device;
     }
     return device;
@@ -47,8 +51,14 @@ void stowage_torch_configure(const char *text) {
 }
 
 void *stowage_torch_allocate(size_t size, int ordinal, void *stream) {
+    StowageDevice *device = open(ordinal);
+    std::optional<stowage::OutsideBudgets> outside;
+    if (stowage_adaptor_budget_id(device) && stowage::is_for_workspace()) outside.emplace();
     void *address;
-    stowage::raise_unless_ok(stowage::allocate(open(ordinal), size, stream, &address));
+    StowageStatus status = stowage::allocate(device, size, stream, &address);
+    if (stowage::is_exhausted(status))
+        stowage::raise_out_of_memory(stowage::kCudaIsFull, size, stowage_last_error());
+    stowage::raise_unless_ok(status);
     return address;
 }
 

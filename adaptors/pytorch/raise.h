@@ -1,6 +1,7 @@
 // PyTorch uses a null pointer unchecked, and turns these exceptions into Python's.
 #pragma once
 
+#include <c10/core/Allocator.h>
 #include <c10/util/Exception.h>
 #include <stowage.h>
 
@@ -14,6 +15,17 @@ inline StowageStatus allocate(StowageDevice *device, size_t size, void *stream, 
 
 inline bool is_exhausted(StowageStatus status) {
     return status == STOWAGE_STATUS_OUT_OF_MEMORY || status == STOWAGE_STATUS_TOO_LARGE;
+}
+
+// The words of PyTorch's own allocators. Libraries that retry with a smaller batch look for them.
+constexpr const char *kCudaIsFull = "CUDA out of memory",
+                     *kCpuIsFull = "DefaultCPUAllocator: can't allocate memory";
+
+[[noreturn]] inline void raise_out_of_memory(const char *words, size_t size,
+                                             const std::string &report) {
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str(words, ". Tried to allocate ",
+                             c10::CachingAllocator::format_size(size), ". Stowage: ", report));
 }
 
 inline void raise_unless_ok(StowageStatus status) {

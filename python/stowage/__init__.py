@@ -4,7 +4,7 @@ Each `use_` function takes a settings string, such as `"limit=6GiB,pool=auto"`. 
 process share each device, with its limit and its statistics.
 """
 
-from ._budget import Budget
+from ._budget import Budget, no_budget
 from ._cupy import use_cupy
 from ._library import OutOfMemoryError, Stats, StowageError, retire_stream, set_limit, stats, trim
 from ._names import name_lines, name_modules
@@ -19,6 +19,7 @@ __all__ = [
     "StowageError",
     "name_lines",
     "name_modules",
+    "no_budget",
     "retire_stream",
     "set_limit",
     "stats",

@@ -6,12 +6,14 @@ import gc
 import sys
 import weakref
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_void_p
+from ctypes import POINTER, byref, c_bool, c_void_p
 from typing import Any
 
+from ._budget import entered_budget, no_budget, open_budgets
 from ._library import (
     DEVICE_LOST,
     OutOfMemoryError,
+    StowageError,
     allocate,
     c,
     check,
@@ -26,14 +28,28 @@ from ._library import (
 _ALIGNMENT = 512
 # The null, legacy and per-thread streams, which are never destroyed.
 _LAST_DEFAULT_STREAM = 2
+# These make the FFT plans, each with a workspace, that CuPy keeps for all arrays to use.
+_FFT_PLANNERS = {"_exec_fft", "_get_cufft_plan_nd"}
 
 c.stowage_graph_pool_begin.argtypes = [c_void_p, c_void_p, c_void_p]
 c.stowage_graph_pool_end.argtypes = [c_void_p, c_void_p, POINTER(c_void_p)]
 c.stowage_graph_pool_release.argtypes = [c_void_p]
+c.stowage_adaptor_open_to_peers.argtypes = [c_void_p]
+c.stowage_adaptor_budget_can_sleep.argtypes = [c_void_p]
+c.stowage_adaptor_budget_can_sleep.restype = c_bool
 
-_device = functools.cache(functools.partial(device, "cuda"))
 # The device of each stream that is being captured.
 _captures: dict[int, int] = {}
+# For those of them whose graph will sleep, the id of its budget.
+_sleeping_captures: dict[int, int] = {}
+
+
+@functools.cache
+def _device(ordinal: int) -> c_void_p:
+    """CuPy turns peer access on without a word, and that does not cover mapped memory."""
+    handle = device("cuda", ordinal)
+    check(c.stowage_adaptor_open_to_peers(handle))
+    return handle
 
 
 def use_cupy(settings: str = "") -> None:
@@ -57,7 +73,29 @@ def use_cupy(settings: str = "") -> None:
 
     _retire_before_destroying(cupy.cuda.Stream)
     _give_graphs_pools(cupy.cuda.stream._BaseStream, cupy.cuda.runtime.getDevice)
-    cupy.cuda.set_allocator(cupy.cuda.PythonFunctionAllocator(malloc, _free).malloc)
+    cupy.cuda.set_allocator(
+        cupy.cuda.PythonFunctionAllocator(_safe_from_sleep(malloc), _free).malloc
+    )
+
+
+def _safe_from_sleep(malloc: Callable[[int, int], int]) -> Callable[[int, int], int]:
+    """Keeps what is not a budget's own out of its memory."""
+    import cupy
+
+    def malloc_safely(size: int, ordinal: int) -> int:
+        if not open_budgets:
+            return malloc(size, ordinal)
+        owner = _sleeping_captures.get(cupy.cuda.get_current_stream().ptr)
+        if owner and owner != entered_budget(_device(ordinal)):
+            raise StowageError(
+                "this array would sleep with the budget in which the capture began; allocate it "
+                "inside that budget, or before the capture"
+            )
+        is_for_plan = sys._getframe(1).f_code.co_name in _FFT_PLANNERS
+        with no_budget() if is_for_plan else contextlib.nullcontext():
+            return malloc(size, ordinal)
+
+    return malloc_safely
 
 
 def _free(address: int, ordinal: int) -> None:
@@ -91,6 +129,7 @@ def _give_graphs_pools(stream_class: Any, current_device: Callable[[], int]) -> 
     begin, end = stream_class.begin_capture, stream_class.end_capture
 
     def close_pool(stream: int) -> _GraphPool:
+        _sleeping_captures.pop(stream, None)
         return _GraphPool(stream, _captures.pop(stream))
 
     @functools.wraps(begin)
@@ -102,6 +141,8 @@ def _give_graphs_pools(stream_class: Any, current_device: Callable[[], int]) -> 
         ordinal = stream.device_id if stream.device_id >= 0 else current_device()
         check(c.stowage_graph_pool_begin(_device(ordinal), stream.ptr, None))
         _captures[stream.ptr] = ordinal
+        if c.stowage_adaptor_budget_can_sleep(_device(ordinal)):
+            _sleeping_captures[stream.ptr] = entered_budget(_device(ordinal))
         try:
             begin(stream, *args, **kwargs)
         except BaseException:

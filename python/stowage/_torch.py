@@ -6,16 +6,23 @@ import importlib.util
 import os
 import sys
 import warnings
+from ctypes import byref, c_bool, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
 from . import _shims
-from ._library import NATIVE, StowageError, check, configure
+from ._budget import prepare_for_budgets, sleep_checks
+from ._gradients import follow_parameters
+from ._library import NATIVE, StowageError, c, check, configure, device, stats
+
+c.stowage_adaptor_budget_at.argtypes = [c_void_p, c_uint64]
+c.stowage_adaptor_budget_at.restype = c_uint64
+c.stowage_adaptor_limit_memory_info.argtypes = [c_void_p, c_uint64, c_void_p, c_void_p]
 
 _LOST = (
     "CUDA graphs, torch.compile's reduce-overhead mode, cudnn.benchmark, torch.cuda's memory "
     "statistics, snapshots and fraction, MemPool, sending tensors to other processes, and "
-    "copies between devices with pool=paged or pool=auto"
+    "copies between devices that are not peers with pool=paged or pool=auto"
 )
 
 
@@ -57,6 +64,7 @@ def use_torch_cpu(settings: str = "") -> None:
     """Allocates every later CPU tensor from Stowage's host device."""
     shim = ctypes.CDLL(build(NATIVE / "pytorch" / "cpu.cpp"))
     check(shim.stowage_torch_use_cpu(configure("host", settings).encode()))
+    follow_parameters("host", c.stowage_adaptor_budget_at)
 
 
 # Cached also to keep it alive: a MemPool does not own its allocator in every release.
@@ -90,7 +98,41 @@ def _whole_allocator() -> ctypes.CDLL | str:
         lines = str(error).splitlines()
         return next((line for line in lines if "error:" in line), lines[0])
     shim.stowage_torch_install.restype = ctypes.c_char_p
+    shim.stowage_torch_budget_at.argtypes = [c_void_p, c_void_p]
+    shim.stowage_torch_budget_at.restype = c_uint64
     return shim
+
+
+@functools.cache
+def _show_limit_under_hooks() -> None:
+    import torch
+
+    of_driver = torch._C._cudart.cudaMemGetInfo
+
+    def memory_info(ordinal: int) -> tuple[int, int]:
+        free, total = map(c_size_t, of_driver(ordinal))
+        handle, limit = device("cuda", ordinal), stats("cuda", ordinal).limit_bytes
+        c.stowage_adaptor_limit_memory_info(handle, limit, byref(free), byref(total))
+        return free.value, total.value
+
+    torch._C._cudart.cudaMemGetInfo = torch._C._accelerator_getMemoryInfo = memory_info
+
+
+def _use_hooks(settings: str, reason: str) -> None:
+    import torch
+
+    obstacle = f"Stowage cannot be the whole allocator of PyTorch {torch.__version__} ({reason})"
+    if hasattr(ctypes.CDLL(None), "tms_get_interesting_region"):
+        raise StowageError(f"{obstacle}, so torch_memory_saver could not release its tensors")
+    torch.cuda.memory.change_current_allocator(_pluggable("", settings))
+    if torch.version.cuda:
+        _show_limit_under_hooks()
+    follow_parameters("cuda", c.stowage_adaptor_budget_at)
+    warnings.warn(
+        f"{obstacle}. It uses the pluggable hooks instead, so these do not work: {_LOST}.",
+        RuntimeWarning,
+        stacklevel=3,
+    )
 
 
 def use_torch_cuda(settings: str = "") -> None:
@@ -99,15 +141,35 @@ def use_torch_cuda(settings: str = "") -> None:
 
     settings, shim = configure("cuda", settings), _whole_allocator()
     if isinstance(shim, str):
-        torch.cuda.memory.change_current_allocator(_pluggable("", settings))
-        warnings.warn(
-            f"Stowage cannot be the whole allocator of PyTorch {torch.__version__} ({shim}). It "
-            f"uses the pluggable hooks instead, so these do not work: {_LOST}.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        _use_hooks(settings, shim)
     elif refusal := shim.stowage_torch_install(settings.encode()):
         raise StowageError(f"call use_torch_cuda before the first use of CUDA: {refusal.decode()}")
+    else:
+        # `torch.cuda.mem_get_info` goes past the allocator, and `torch.accelerator` asks it.
+        torch._C._cudart.cudaMemGetInfo = torch._C._accelerator_getMemoryInfo
+        follow_parameters("cuda", shim.stowage_torch_budget_at)
+
+
+@functools.cache
+def _watch_guests() -> None:
+    """Keeps a budget awake while a MemPool has put someone else's tensor in its memory."""
+    import torch
+
+    shim = ctypes.CDLL(build_with_cuda(NATIVE / "pytorch" / "guests.cpp"))
+    shim.stowage_torch_has_guests.restype = c_bool
+    shim.stowage_torch_has_guests.argtypes = [c_void_p, c_uint64]
+    torch.cuda.init()
+    shim.stowage_torch_watch_guests()
+
+    def check_sleep(handle: c_void_p, budget: int) -> None:
+        if shim.stowage_torch_has_guests(handle, budget):
+            raise StowageError(
+                "the budget stays awake: a MemPool has put a library's workspace, or a tensor from "
+                "outside the budget, in its memory. Call use_torch_cuda, which keeps those apart, "
+                "or give the budget a MemPool of its own and use cuBLAS once outside it"
+            )
+
+    sleep_checks.append(check_sleep)
 
 
 def torch_mem_pool(settings: str = "") -> Any:  # noqa: ANN401
@@ -117,4 +179,6 @@ def torch_mem_pool(settings: str = "") -> Any:  # noqa: ANN401
     settings = configure("cuda", settings)
     if torch.version.cuda and torch.cuda.get_allocator_backend() == "stowage":
         return torch.cuda.MemPool()
+    if torch.version.cuda and torch.cuda.get_allocator_backend() == "native":
+        prepare_for_budgets(lambda backend, sleeps: backend == "cuda" and sleeps, _watch_guests)
     return torch.cuda.MemPool(_pluggable("_segment", settings).allocator())

@@ -7,7 +7,16 @@ from ctypes import POINTER, byref, c_size_t, c_void_p
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
-from ._library import StowageError, _Request, c, check, configure, count_of_bytes, device
+from ._library import (
+    OutOfMemoryError,
+    StowageError,
+    _Request,
+    c,
+    check,
+    configure,
+    count_of_bytes,
+    device,
+)
 
 c.stowage_growable_create.argtypes = [c_void_p, c_void_p, POINTER(c_void_p)]
 c.stowage_growable_address.argtypes = [c_void_p]
@@ -48,7 +57,12 @@ class _States:
         tokens = start + states.shape[2]
         count = tokens * self._elements_per_token
         if tokens > self._tokens:
-            check(c.stowage_growable_resize(self._handle, count * self._dtype.itemsize))
+            try:
+                check(c.stowage_growable_resize(self._handle, count * self._dtype.itemsize))
+            except OutOfMemoryError as report:
+                # Libraries that retry with a smaller batch look for PyTorch's words.
+                words = "DefaultCPUAllocator: can't allocate memory"
+                raise OutOfMemoryError(f"{words}. Stowage: {report}") from None
             self._tokens = tokens
         flat = torch.frombuffer(self._addresses, dtype=self._dtype, count=count)
         whole = flat.view(tokens, *self._shape).permute(1, 2, 0, 3)

@@ -12,12 +12,17 @@ SETTINGS = "limit=8MiB,retry_timeout=20ms"
 driver = ctypes.CDLL(os.environ["STAND_IN"])
 
 
-def create_stream() -> int:
-    device, context, stream = c_int(), c_void_p(), c_void_p()
+def make_current(ordinal: int) -> None:
+    device, context = c_int(), c_void_p()
     assert driver.cuInit(0) == 0
-    assert driver.cuDeviceGet(byref(device), 0) == 0
+    assert driver.cuDeviceGet(byref(device), ordinal) == 0
     assert driver.cuDevicePrimaryCtxRetain(byref(context), device) == 0
     assert driver.cuCtxSetCurrent(context) == 0
+
+
+def create_stream(ordinal: int = 0) -> int:
+    make_current(ordinal)
+    stream = c_void_p()
     assert driver.cuStreamCreate(byref(stream), 1) == 0
     return stream.value or 0
 

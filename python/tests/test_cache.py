@@ -41,7 +41,7 @@ def test_a_tensor_outlives_its_cache_and_then_frees_the_memory() -> None:
     stowage.set_limit("host", 2 << 20)
     try:
         keys, values = cache.update(states, states, 0)
-        with pytest.raises(stowage.OutOfMemoryError, match="cache"):
+        with pytest.raises(stowage.OutOfMemoryError, match="(?s)can't allocate memory.*cache"):
             cache.update(states, states, 0)
         del cache, values
         gc.collect()

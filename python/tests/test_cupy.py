@@ -4,7 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_size_t, c_void_p
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 
 import pytest
 import stand_in
@@ -169,3 +169,57 @@ def test_a_capture_that_does_not_begin_leaves_no_pool_open(cuda: SimpleNamespace
         stream.begin_capture()
     kept = cuda.alloc(MIB)
     assert kept.ptr and stowage.stats("cuda").live_bytes == MIB
+
+
+@pytest.fixture
+def model(cuda: SimpleNamespace) -> Iterator[stowage.Budget]:
+    budget = stowage.Budget("cuda", "model", 8 * MIB, can_sleep=True)
+    yield budget
+    gc.collect()
+    budget.close()
+
+
+def test_a_peer_reaches_mapped_memory(cuda: SimpleNamespace, model: stowage.Budget) -> None:
+    with model:
+        array = cuda.alloc(MIB)
+    stream = stand_in.create_stream(1)
+    assert driver.cuMemsetD8Async(c_void_p(array.ptr), 1, c_size_t(MIB), c_void_p(stream)) == 0
+    assert driver.cuStreamSynchronize(c_void_p(stream)) == 0
+    stand_in.destroy_stream(stream)
+    stand_in.make_current(0)
+
+
+def test_a_budget_is_of_the_current_device(cuda: SimpleNamespace) -> None:
+    cuda.runtime.getDevice = lambda: 1
+    budget = stowage.Budget("cuda", "model", 8 * MIB)
+    address = budget.allocate(MIB)
+    assert driver.stand_in_used_bytes(0) == 0 < driver.stand_in_used_bytes(1)
+    budget.free(address)
+    budget.close()
+
+
+def test_the_workspace_of_an_fft_plan_never_sleeps(
+    cuda: SimpleNamespace, model: stowage.Budget
+) -> None:
+    # The real allocator is compiled, so the frame that asks is that of the planner itself.
+    planner = FunctionType(
+        cuda.alloc.__code__.replace(co_name="_get_cufft_plan_nd"),
+        globals(),
+        closure=cuda.alloc.__closure__,
+    )
+    with model:
+        kept = planner(2 * MIB), cuda.alloc(MIB)
+    assert model.stats().live_bytes == MIB and kept[0].ptr
+
+
+def test_an_array_is_refused_that_would_sleep_with_anothers_graph(
+    cuda: SimpleNamespace, model: stowage.Budget
+) -> None:
+    stream = cuda.current = Stream()
+    with model:
+        stream.begin_capture()
+        assert cuda.alloc(MIB).ptr
+    with pytest.raises(stowage.StowageError, match="budget in which the capture began"):
+        cuda.alloc(MIB)
+    stream.end_capture()
+    assert cuda.alloc(MIB).ptr

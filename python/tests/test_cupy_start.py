@@ -6,7 +6,7 @@ import cupy
 from stand_in import driver
 
 import stowage
-from stowage._cupy import _with_pool
+from stowage._cupy import _FFT_PLANNERS, _with_pool
 
 
 def test_it_installs_itself_and_starts_nothing() -> None:
@@ -25,3 +25,9 @@ def test_a_borrowed_stream_has_the_finalizer_that_is_wrapped() -> None:
 def test_a_graph_with_its_pool_is_still_a_graph() -> None:
     graph = _with_pool(cupy.cuda.Graph.__new__(cupy.cuda.Graph), SimpleNamespace())
     assert isinstance(graph, cupy.cuda.Graph) and graph.graphExec == 0
+
+
+def test_the_functions_that_make_fft_plans_have_the_names_that_are_looked_for() -> None:
+    functions = [one for one in vars(cupy.fft._fft).values() if hasattr(one, "__code__")]
+    planners = {one.__name__ for one in functions if "get_plan_cache" in one.__code__.co_names}
+    assert planners == _FFT_PLANNERS

@@ -14,6 +14,8 @@ import torch
 import stowage
 
 MIB = 1 << 20
+# By these, accelerate and Lightning know to try a smaller batch.
+WORDS_OF_PYTORCH = "DefaultCPUAllocator: can't allocate memory"
 Call = Callable[..., Any]
 
 
@@ -72,7 +74,7 @@ def run_into_the_limit() -> None:
     del earlier
     kept = torch.ones(40 * MIB, dtype=torch.uint8)
     for size in (40 * MIB, 100 * MIB):
-        with pytest.raises(torch.OutOfMemoryError, match="limit"):
+        with pytest.raises(torch.OutOfMemoryError, match=f"(?s){WORDS_OF_PYTORCH}.*limit"):
             torch.empty(size, dtype=torch.uint8)
     assert kept.min() == 1
     del kept
@@ -84,3 +86,40 @@ def run_into_the_limit() -> None:
 
 def test_the_limit_is_an_ordinary_error(ours: Call) -> None:
     ours(run_into_the_limit)
+
+
+def profile_a_tensor() -> list[int]:
+    stowage.use_torch_cpu()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        torch.empty(8 * MIB, dtype=torch.uint8)
+    return [event.cpu_memory_usage for event in profile.function_events]
+
+
+def train_across_budgets() -> None:
+    from torch.utils.checkpoint import checkpoint
+
+    def step() -> torch.Tensor:
+        start = torch.ones(1, 256, requires_grad=True)
+        return outside(checkpoint(inside, start, use_reentrant=True)).sum()
+
+    stowage.use_torch_cpu()
+    model, other = (stowage.Budget("host", name, 64 * MIB, can_sleep=True) for name in "ab")
+    with model:
+        inside = torch.nn.Linear(256, 256, bias=False)
+    outside, size = torch.nn.Linear(256, 256, bias=False), inside.weight.nbytes
+    for _ in range(2):
+        with other:
+            step().backward()
+        assert (model.stats().live_bytes, other.stats().live_bytes) == (2 * size, 0)
+    expected = 2 * torch.autograd.grad(outside(inside(torch.ones(1, 256))).sum(), inside.weight)[0]
+    torch.testing.assert_close(inside.weight.grad, expected)
+    assert not inside.weight._post_accumulate_grad_hooks
+
+    inside.weight.grad = torch.zeros(256, 256)
+    step().backward()
+    assert model.stats().live_bytes == size, "a gradient that the program has placed stays"
+
+
+def test_the_profiler_sees_tensors_and_gradients_go_where_their_parameters_are(ours: Call) -> None:
+    assert {8 * MIB, -8 * MIB} <= set(ours(profile_a_tensor))
+    ours(train_across_budgets)

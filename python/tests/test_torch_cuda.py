@@ -4,12 +4,13 @@ adaptors/pytorch/features.py has what holds under any allocator. This has what i
 what needs the stand-in's controls.
 """
 
+import contextlib
 import ctypes
 import gc
 import os
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,6 +29,10 @@ MOST = 160 * MIB
 stowage.use_torch_cuda(f"pool={os.environ['POOL']},limit={LIMIT},retry_timeout=20ms")
 calls = ctypes.CDLL(build_with_cuda(Path(__file__).with_name("calls.cpp")))
 calls.largest_workspace.restype = ctypes.c_size_t
+runtime = ctypes.CDLL("libcudart.so.13")
+runtime.stand_in_workspace.restype = ctypes.c_void_p
+
+NewBudget = Callable[..., stowage.Budget]
 
 
 def empty(size: int, device: int = 0) -> torch.Tensor:
@@ -49,6 +54,27 @@ def all_is_given_back() -> Iterator[None]:
     torch.cuda.empty_cache()
     assert torch.cuda.memory_allocated() == torch.cuda.memory_reserved() == 0
     stand_in.assert_all_given_back()
+
+
+@pytest.fixture
+def new_budget() -> Iterator[NewBudget]:
+    """Makes budgets that can sleep, which must be empty at the end."""
+    made: list[stowage.Budget] = []
+
+    def make(limit: int = LIMIT) -> stowage.Budget:
+        made.append(stowage.Budget("cuda", f"budget {len(made)}", limit, can_sleep=True))
+        return made[-1]
+
+    yield make
+    gc.collect()
+    torch.cuda.empty_cache()
+    for budget in made:
+        budget.close()
+
+
+def is_in_memory(address: int) -> bool:
+    kind = ctypes.c_uint()
+    return driver.cuPointerGetAttribute(ctypes.byref(kind), 2, ctypes.c_void_p(address)) == 0
 
 
 def test_the_limit_raises_with_the_report_and_the_next_request_works() -> None:
@@ -195,6 +221,16 @@ def test_a_mem_pool_keeps_an_allocator_of_its_own() -> None:
     del tensor, pool
 
 
+def test_idle_memory_makes_way_for_a_mem_pools_own_allocator() -> None:
+    path = build_with_cuda(Path(__file__).with_name("calls.cpp"))
+    own = torch.cuda.memory.CUDAPluggableAllocator(path, "own_malloc", "own_free")
+    pool, total = torch.cuda.MemPool(own.allocator()), torch.cuda.get_device_properties(0)
+    empty(MOST)
+    with torch.cuda.use_mem_pool(pool):
+        assert empty(total.total_memory - MOST // 2).data_ptr()
+    del pool
+
+
 def test_a_checkpoint_brings_a_graphs_outputs_back() -> None:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -310,6 +346,161 @@ def test_a_budget_sleeps_and_wakes_with_its_graph() -> None:
     model.close()
 
 
+@pytest.mark.parametrize("size", [1000, 3 * MIB])
+@pytest.mark.parametrize("is_in_budget", [False, True])
+def test_a_shared_mem_pool_loses_no_tensor_to_anothers_sleep(
+    new_budget: NewBudget, size: int, is_in_budget: bool
+) -> None:
+    cache, model, pool = new_budget(), new_budget(), torch.cuda.MemPool()
+    keys, weights = [], []
+    with torch.cuda.use_mem_pool(pool):
+        for _ in range(3):
+            with cache:
+                keys.append(filled(6, size))
+            with model if is_in_budget else contextlib.nullcontext():
+                weights.append(filled(7, size))
+    assert sum(one["allocated_size"] for one in pool.snapshot()) == torch.cuda.memory_allocated()
+    cache.sleep(keep=False)
+    assert all(holds(tensor, 7) for tensor in weights)
+    assert not any(is_in_memory(tensor.data_ptr()) for tensor in keys)
+    with cache, torch.cuda.use_mem_pool(pool), pytest.raises(RuntimeError, match="asleep"):
+        empty(size)
+
+
+def test_a_graph_replays_while_another_of_its_pool_sleeps(new_budget: NewBudget) -> None:
+    model, source, pool = new_budget(), filled(4), torch.cuda.graph_pool_handle()
+    inside, outside = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with model, torch.cuda.graph(inside, pool=pool):
+        source.clone()
+    with torch.cuda.graph(outside, pool=pool):
+        output = source.clone().clone()
+    model.sleep(keep=False)
+    outside.replay()
+    assert holds(output, 4)
+
+
+def test_a_mem_pool_lends_no_memory_that_may_sleep(new_budget: NewBudget) -> None:
+    pool = torch.cuda.MemPool(use_on_oom=True)
+    with new_budget(), torch.cuda.use_mem_pool(pool):
+        empty(MOST)
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(MOST)
+
+
+def test_a_budget_is_of_the_current_device(new_budget: NewBudget) -> None:
+    with torch.cuda.device(1):
+        model = new_budget()
+    with model:
+        weights = empty(64 * MIB, 1)
+    model.sleep()
+    assert driver.stand_in_used_bytes(1) == 0 and weights.numel()
+
+
+def test_the_workspace_of_cublas_never_sleeps(new_budget: NewBudget) -> None:
+    torch.cuda.init()
+    with new_budget() as model:
+        if torch.__version__ < "2.16":
+            torch.cuda.current_blas_handle()
+            workspace = runtime.stand_in_workspace()
+        else:
+            # This release keeps a workspace only for extensions, which ask as this does.
+            library = ctypes.CDLL("libtorch_cuda.so")
+            get_workspace = library._ZN2at4cuda22getCUDABlasLtWorkspaceEv
+            get_workspace.restype = ctypes.c_void_p
+            workspace = get_workspace()
+        like_it = empty(torch.cuda.memory_allocated())
+    model.sleep()
+    found = is_in_memory(workspace), is_in_memory(like_it.data_ptr())
+    torch._C._cuda_clearCublasWorkspaces()
+    assert found == (True, False)
+
+
+def test_the_dropout_state_of_cudnn_never_sleeps(new_budget: NewBudget) -> None:
+    with new_budget() as model:
+        state = torch._cudnn_init_dropout_state(0.5, True, 1, dtype=torch.uint8, device="cuda")
+    model.sleep()
+    assert is_in_memory(state.data_ptr())
+
+
+def test_a_program_can_exempt_its_own_cache(new_budget: NewBudget) -> None:
+    outer, inner = new_budget(), new_budget()
+    with outer:
+        with stowage.no_budget():
+            cache = filled(3)
+            with inner:
+                kept = [empty(MIB)]
+        kept.append(empty(2 * MIB))
+    assert (outer.stats().live_bytes, inner.stats().live_bytes) == (2 * MIB, MIB)
+    outer.sleep(keep=False)
+    assert holds(cache, 3)
+
+
+class Copies(torch.autograd.Function):
+    """Each input's gradient is a new tensor of sevens, made with no kernel."""
+
+    @staticmethod
+    def forward(_: object, *inputs: torch.Tensor) -> torch.Tensor:
+        return torch.empty(len(inputs), device="cuda")
+
+    @staticmethod
+    def backward(_: object, gradient: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(torch.full((MIB,), 7.0).cuda() for _ in gradient)
+
+
+@pytest.mark.parametrize("has_threads", [True, False])
+def test_gradients_go_where_their_parameters_are(new_budget: NewBudget, has_threads: bool) -> None:
+    first, second, pool = new_budget(), new_budget(), torch.cuda.MemPool()
+    with first:
+        parameters = [torch.empty(MIB, device="cuda", requires_grad=True)]
+    with second, torch.cuda.use_mem_pool(pool):
+        parameters.append(torch.empty(MIB, device="cuda", requires_grad=True))
+    parameters.append(torch.empty(MIB, device="cuda", requires_grad=True))
+    output = Copies.apply(*parameters)
+    with first, torch.autograd.set_multithreading_enabled(has_threads):
+        output.backward(torch.empty_like(output))
+    assert all(holds(parameter.grad, 7) for parameter in parameters)
+    for budget, expected in (first, [False, True, True]), (second, [False, False, True]):
+        budget.sleep()
+        assert [is_in_memory(one.grad.data_ptr()) for one in parameters] == expected
+
+
+def test_frameworks_see_the_limit_and_the_budgets(new_budget: NewBudget) -> None:
+    total, kept = torch.cuda.get_device_properties(0).total_memory, empty(MOST)
+    expected = LIMIT - torch.cuda.memory_reserved(), LIMIT
+    assert torch.cuda.mem_get_info() == torch.accelerator.get_memory_info() == expected
+    assert torch.cuda.mem_get_info(1) == (LIMIT, LIMIT) and expected[0] <= LIMIT - kept.numel()
+    with new_budget(32 * MIB):
+        assert torch.cuda.mem_get_info() == (32 * MIB, 32 * MIB)
+        assert calls.largest_workspace() <= max(32 * MIB, stowage.stats("cuda").largest_free_range)
+    torch.cuda.set_per_process_memory_fraction(200 * MIB / total)
+    with_fraction = torch.cuda.mem_get_info()
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    assert with_fraction[1] == LIMIT
+
+
+def test_a_conditional_node_does_not_end_the_care_for_a_capture() -> None:
+    condition, source = torch.tensor(True).cuda(), filled(4)
+    idle, graph = [empty(40 * MIB), empty(50 * MIB)], torch.cuda.CUDAGraph()
+    torch.cuda.memory.caching_allocator_enable(False)
+    uncached = empty(MIB)
+    torch.cuda.memory.caching_allocator_enable(True)
+    with torch.cuda.graph(graph):
+        del uncached
+        graph.begin_capture_to_if_node(condition)
+        source.clone()
+        idle.pop()
+        stowage.trim("cuda")
+        graph.end_capture_to_conditional_node()
+        idle.pop()
+        stowage.trim("cuda")
+        copy = source.clone()
+    graph.replay()
+    assert holds(copy, 4)
+    # Under any allocator, this release forgets a use of the pool at each end of the node.
+    for _ in range(2 if torch.__version__ < "2.16" else 0):
+        torch._C._cuda_releasePool(0, graph.pool())
+
+
 @pytest.mark.parametrize("are_external", [False, True])
 def test_threads_never_get_the_same_memory(are_external: bool) -> None:
     def work(value: int) -> None:
@@ -325,6 +516,48 @@ def test_threads_never_get_the_same_memory(are_external: bool) -> None:
     for thread in threads:
         thread.join()
     assert results == [True] * 3
+
+
+def test_nccl_registers_each_allocation_of_the_driver_and_no_mapped_memory(
+    new_budget: NewBudget, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """It comes late, since a tracker cannot be detached and takes requests off the fast path."""
+    model, pool, choices = new_budget(), torch.cuda.MemPool(), random.Random(0)
+    is_mapped = os.environ["POOL"] in ("auto", "paged")
+
+    def allocate_everywhere() -> list[torch.Tensor]:
+        with model, torch.cuda.use_mem_pool(pool):
+            in_both = empty(12 * MIB)
+        with torch.cuda.use_mem_pool(pool):
+            return [in_both, empty(12 * MIB)]
+
+    def check() -> None:
+        mapped = model.stats().held_bytes
+        expected = 12 * MIB * (len(kept) // 2) if is_mapped else used() - mapped
+        assert runtime.stand_in_registered_bytes() == expected
+
+    def used() -> int:
+        return driver.stand_in_used_bytes(0)
+
+    kept, tensors = allocate_everywhere(), [empty(3 * MIB)]
+    monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1")
+    store, device = torch.distributed.HashStore(), torch.device("cuda:0")
+    torch.distributed.init_process_group(
+        "nccl", store=store, rank=0, world_size=1, device_id=device
+    )
+    check()
+    kept += allocate_everywhere()
+    for _ in range(40):
+        tensors.append(empty(choices.randint(1, 40 * MIB)))
+        if len(tensors) > 2:
+            del tensors[choices.randrange(3)]
+        check()
+    kept.clear()
+    tensors.clear()
+    pool = None
+    torch.cuda.empty_cache()
+    assert runtime.stand_in_registered_bytes() == used() == 0
+    torch.distributed.destroy_process_group()
 
 
 def test_a_report_names_the_module_or_else_the_line() -> None:

@@ -50,6 +50,19 @@ with torch.cuda.graph(graph, pool=pool.id):
     copy = tensors[0].clone()
 graph.replay()
 assert holds(copy, 6) and stowage.stats("cuda").held_bytes >= 33 * MIB
+
+cache, shared = stowage.Budget("cuda", "cache", 64 * MIB, can_sleep=True), stowage.torch_mem_pool()
+with torch.cuda.use_mem_pool(shared):
+    with cache:
+        keys = empty(3 * MIB)
+    weights = filled(7, 3 * MIB)
+with pytest.raises(stowage.StowageError, match="a tensor from outside the budget"):
+    cache.sleep(keep=False)
+assert holds(weights, 7)
+del weights
+cache.sleep(keep=False)
+assert cache.stats().held_bytes == 0
+
 with pytest.raises(stowage.StowageError, match="before the first use of CUDA"):
     stowage.use_torch_cuda()
 """)
@@ -68,10 +81,41 @@ with warnings.catch_warnings(record=True) as heard:
 assert "an_unknown_release" in warning and "CUDA graphs" in warning
 tensor = filled(3)
 assert holds(tensor, 3) and stowage.stats("cuda").live_bytes == MIB
-with pytest.raises(torch.OutOfMemoryError):
+with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory[.]"):
     empty(64 * MIB)
+room = 64 * MIB - stowage.stats("cuda").held_bytes
+assert torch.cuda.mem_get_info() == torch.accelerator.get_memory_info() == (room, 64 * MIB)
+with stowage.Budget("cuda", "model", 32 * MIB) as model:
+    state = torch._cudnn_init_dropout_state(0.5, True, 1, dtype=torch.uint8, device="cuda")
+    weights = torch.empty(MIB, device="cuda", requires_grad=True)
+weights.backward(torch.empty_like(weights))
+assert model.stats().live_bytes == 8 * MIB
 """
     run(script, CXX=f"c++ -I{tmp_path}", XDG_CACHE_HOME=str(tmp_path))
+
+
+def test_torch_memory_saver_gets_what_is_allocated_in_its_regions(tmp_path: Path) -> None:
+    source, library = Path(__file__).with_name("memory_saver.c"), tmp_path / "saver.so"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    script = """
+stowage.use_torch_cuda()
+saver, pool, graph = ctypes.CDLL(None), torch.cuda.MemPool(), torch.cuda.CUDAGraph()
+ours = filled(5, 16 * MIB)
+saver.tms_set_interesting_region(True)
+with torch.cuda.use_mem_pool(pool):
+    theirs = [empty(16 * MIB)]
+with torch.cuda.graph(graph):
+    theirs.append(ours.clone())
+theirs.append(empty(16 * MIB))
+saver.tms_set_interesting_region(False)
+graph.replay()
+assert holds(theirs[1], 5) and saver.saved_bytes() >= 48 * MIB
+assert stowage.stats("cuda").live_bytes == 16 * MIB and torch.cuda.memory_allocated() == 64 * MIB
+del ours, theirs, pool, graph
+torch.cuda.empty_cache()
+assert driver.stand_in_used_bytes(0) == torch.cuda.memory_reserved() == 0
+"""
+    run(script, LD_PRELOAD=f"{library}:{os.environ['LD_PRELOAD']}")
 
 
 def test_an_unchanged_script_is_served_and_recorded_on_the_gpu(tmp_path: Path) -> None:

@@ -1,4 +1,5 @@
 // Stowage as PyTorch's CUDA allocator. This is its interface, and engine.h does the work.
+#include "../callers.h"
 #include "engine.h"
 
 namespace stowage {
@@ -6,6 +7,7 @@ namespace {
 
 // Never deleted: tensors outlive static destructors.
 Engine *engine;
+const size_t *const scope_entries = stowage_adaptor_scope_entries();
 
 // A destructor calls this, so it must not throw.
 [[gnu::flatten]] void release(void *address) try {
@@ -58,9 +60,21 @@ struct Allocator : caching::CUDAAllocator {
         if (cudaError_t error = c10::cuda::GetDevice(&index)) C10_CUDA_CHECK(error);
         if (size == 0) return owner_of(nullptr, index);
         Device &device = engine->open(index);
+        if (C10_UNLIKELY(__atomic_load_n(scope_entries, __ATOMIC_RELAXED)) &&
+            is_workspace_in_budget(device, __builtin_return_address(0), size))
+            return allocate_outside_budgets(size);
         c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(index);
         const Lane *lane = device.lane(stream);
         return owner_of(engine->allocate(device, size, lane, lane ? lane->raw : stream), index);
+    }
+
+    C10_NOINLINE static bool is_workspace_in_budget(Device &device, void *caller, size_t size) {
+        return stowage_adaptor_budget_id(device.handle) && is_for_workspace(caller, size);
+    }
+
+    C10_NOINLINE c10::DataPtr allocate_outside_budgets(size_t size) {
+        OutsideBudgets outside;
+        return allocate(size);
     }
 
     void *raw_alloc(size_t size) override { return allocate(size).release_context(); }
@@ -97,13 +111,17 @@ struct Allocator : caching::CUDAAllocator {
         engine->open(index).set_fraction(fraction);
     }
 
+    std::pair<size_t, size_t> getMemoryInfo(Index index) override {
+        return engine->open(index).memory_info();
+    }
+
     // cuDNN tries its algorithms with a workspace of at most this size.
     void cacheInfo(Index index, size_t *largest) override {
         Device &device = engine->open(index);
         StowageStats stats = device.stats();
         size_t held = stowage_adaptor_held_bytes(device.handle);
         size_t room = stats.limit_bytes - std::min<size_t>(held, stats.limit_bytes);
-        room = std::min(room, device.driver_free_bytes());
+        room = std::min(room, device.memory_info().first);
         // Aligning a block may cost a grain, and the driver gives whole pages.
         constexpr size_t kPage = 2 << 20;
         room = std::max<size_t>({room / kPage * kPage, stats.largest_free_range, kGrain});
@@ -165,12 +183,19 @@ struct Allocator : caching::CUDAAllocator {
         engine->for_each_open(
             [](Device &device) { engine->history.follow(device.index, device.handle); });
         caching::SnapshotInfo all = engine->native.snapshot(id, include_traces);
-        if (id != Id{0, 0}) return all;
         engine->for_each_open([&](Device &device) {
+            if (id != Id{0, 0}) return;
             describe(device.index, device.handle, engine->blocks, all.segments);
             if (size_t(device.index) < all.device_traces.size() && include_traces)
                 engine->history.merge_into(device.index, all.device_traces[device.index]);
         });
+        // NCCL registers the segments that it finds here, and takes no notice when one is unmapped.
+        // So it is shown no mapped memory, which it leaves alone under expandable segments too.
+        if (is_called_from({"ProcessGroupNCCL"}))
+            std::erase_if(all.segments, [](const caching::SegmentInfo &one) {
+                return (one.is_expandable && one.owner_private_pool_id == Id{0, 0}) ||
+                       engine->pools.table.is_mapped(one.address);
+            });
         std::ranges::sort(all.segments, {},
                           [](auto &one) { return std::pair(one.device, one.address); });
         return all;
@@ -197,7 +222,12 @@ struct Allocator : caching::CUDAAllocator {
     }
 
     void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-        engine->native.attachAllocatorTraceTracker(tracker);
+        engine->native.attachAllocatorTraceTracker([tracker](const TraceEntry &entry) {
+            bool is_whole = entry.action_ == TraceEntry::SEGMENT_ALLOC ||
+                            entry.action_ == TraceEntry::SEGMENT_FREE;
+            // Stowage tells of a mapped segment's pieces, which come and go as its budget sleeps.
+            if (!is_whole || !engine->pools.table.is_mapped(entry.addr_)) tracker(entry);
+        });
         engine->history.attach(std::move(tracker));
     }
 
@@ -241,7 +271,7 @@ struct Allocator : caching::CUDAAllocator {
     void endAllocateToPool(Index index, Id id) override { engine->pools.end(index, id); }
     void markCaptureBegin(Index index) override { engine->native.markCaptureBegin(index); }
     void markCaptureEnd(Index index) override { engine->native.markCaptureEnd(index); }
-    void releasePool(Index index, Id id) override { engine->native.releasePool(index, id); }
+    void releasePool(Index index, Id id) override { engine->pools.release(index, id); }
     void setNoSplit(Index index, Id id) override { engine->native.setNoSplit(index, id); }
 
     bool isCaptureContext(Index index) {
@@ -299,6 +329,10 @@ struct Allocator : caching::CUDAAllocator {
         TORCH_CHECK(engine->pools.takes(device.index, stream),
                     "Stowage allocates at a given address only within torch.cuda.use_mem_pool");
         void *made = engine->native.allocateWithAddress(size, address).release_context();
+        if (made && engine->pools.is_in_other_budget(device, made)) {
+            engine->native.raw_delete(made);
+            TORCH_CHECK(false, "Stowage: ", address, " lies in the memory of another budget");
+        }
         return owner_of(made ? engine->adopt(device, made, size, stream) : nullptr, device.index);
     }
 
@@ -379,4 +413,15 @@ extern "C" __attribute__((visibility("default"))) const char *stowage_torch_inst
     // `torch.accelerator` looks here, where PyTorch's own has the priority 1.
     c10::SetAllocator(c10::kCUDA, allocator, 1);
     return nullptr;
+}
+
+// The id of the budget that a storage came from, or 0.
+extern "C" __attribute__((visibility("default"))) uint64_t stowage_torch_budget_at(
+    const StowageDevice *device, const void *address) {
+    using namespace stowage;
+    const Block *block = engine->blocks.find(address);
+    if (block && block->origin == Origin::kPool)
+        return stowage_adaptor_budget_of(device, &block->buffer);
+    if (auto segment = engine->pools.table.around(size_t(address))) return segment->budget;
+    return stowage_adaptor_budget_at(device, uint64_t(address));
 }

@@ -110,6 +110,18 @@ public:
         return binds ? fraction_ : of_limit;
     }
 
+    // The free and total bytes. As with PyTorch's allocator, a fraction does not show in them.
+    std::pair<size_t, size_t> memory_info() {
+        c10::cuda::CUDAGuard guard(index);
+        size_t free, total;
+        C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+        std::lock_guard lock(mutex_);
+        uint64_t now = stats().limit_bytes;
+        stowage_adaptor_limit_memory_info(handle, now == applied_limit_ ? configured_limit_ : now,
+                                          &free, &total);
+        return {free, total};
+    }
+
     // Counts the bytes held, with those that a MemPool has from an allocator of its own.
     C10_NOINLINE void note_held() {
         std::lock_guard lock(mutex_);

@@ -92,7 +92,7 @@ public:
 
     void note_private_pools(Device &device) {
         device.held_elsewhere = native.getDeviceStats(device.index).reserved_bytes[0].current -
-                                segment_bytes_[device.index];
+                                pools.table.bytes[device.index];
         device.note_held();
     }
 
@@ -107,20 +107,21 @@ public:
 
     // Null means that there is no room.
     void *allocate_segment(Device &device, size_t size) {
+        if (memory_saver::is_in_region()) return memory_saver::allocate(size);
         void *address;
-        if (!fits(stowage_adaptor_segment_allocate(device.handle, size, &address))) return nullptr;
-        std::lock_guard guard(mutex_);
-        segments_[address] = {&device, size};
-        segment_bytes_[device.index] += size;
+        Trackers::is_for_private_pool = true;
+        StowageStatus status = stowage_adaptor_segment_allocate(device.handle, size, &address);
+        Trackers::is_for_private_pool = false;
+        if (!fits(status)) return nullptr;
+        pools.table.add(device, address, size);
         return address;
     }
 
     void free_segment(void *address) {
-        std::unique_lock guard(mutex_);
-        auto [device, size] = segments_.extract(address).mapped();
-        segment_bytes_[device->index] -= size;
-        guard.unlock();
-        release(*device, address, {});
+        if (auto segment = pools.table.remove(address))
+            return release(*segment->device, address, {});
+        // It is torch_memory_saver's.
+        pools.outside_captures([address] { C10_CUDA_CHECK_WARN(cudaFree(address)); });
     }
 
     void observe_failures(caching::OutOfMemoryObserver observer) {
@@ -143,6 +144,7 @@ private:
         if (!devices_[index]) {
             auto device = std::make_unique<Device>(index, settings_);
             if (fraction < 1) device->set_fraction(fraction);
+            raise_unless_ok(stowage_adaptor_observe(device->handle, Trackers::on_change));
             devices_[index] = device.release();
         }
         return *devices_[index];
@@ -208,7 +210,7 @@ private:
             refusal_.clear();
             block.origin = Origin::kPrivatePool;
             block.address = is_private
-                                ? native.raw_alloc_with_stream(block.requested, block.stream)
+                                ? pools.allocate(device, block.requested, block.stream)
                                 : pools.allocate_for_foreign(device, block.requested, block.stream);
             return true;
         } catch (const c10::OutOfMemoryError &error) {
@@ -245,7 +247,7 @@ private:
             std::string report = refusal_;
             block.origin = Origin::kPrivatePool;
             block.address =
-                is_private ? nullptr : pools.borrow(device.index, block.requested, block.stream);
+                is_private ? nullptr : pools.borrow(device, block.requested, block.stream);
             if (!block.address)
                 fail(device, block, std::move(context), is_private || !lane, report);
         }
@@ -281,11 +283,7 @@ private:
         for (auto &observer : observers)
             observer(device.index, rounded(block.requested), device.stats().limit_bytes,
                      free_bytes);
-        // Libraries that retry with a smaller batch look for the first sentence.
-        C10_THROW_ERROR(
-            OutOfMemoryError,
-            c10::str("CUDA out of memory. Tried to allocate ",
-                     c10::CachingAllocator::format_size(block.requested), ". Stowage: ", report));
+        raise_out_of_memory(kCudaIsFull, block.requested, report);
     }
 
     C10_NOINLINE void free_with_care(Device &device, Block &block) {
@@ -323,9 +321,7 @@ private:
 
     const std::string settings_;
     std::atomic<Device *> devices_[C10_COMPILE_TIME_MAX_GPUS] = {};
-    std::atomic<int64_t> segment_bytes_[C10_COMPILE_TIME_MAX_GPUS] = {};
     std::mutex mutex_;
-    std::map<void *, std::pair<Device *, size_t>> segments_;
     std::vector<caching::OutOfMemoryObserver> observers_;
 };
 

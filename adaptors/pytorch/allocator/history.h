@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "layout.h"
+#include "trackers.h"
 
 namespace stowage {
 
@@ -25,7 +26,7 @@ public:
             skipped_.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(action));
         recorder_ = recorder, when_ = enabled ? when : RecordContext::NEVER;
         enabled_ = enabled, most_ = std::max<size_t>(most, 1);
-        is_watched_ = enabled_ || !trackers_.empty();
+        is_watched_ = enabled_ || is_tracked_;
         if (!enabled || clear)
             for (Log &log : logs_) log.entries.clear();
     }
@@ -38,8 +39,8 @@ public:
 
     void attach(caching::AllocatorTraceTracker tracker) {
         std::lock_guard guard(mutex_);
-        trackers_.push_back(std::move(tracker));
-        is_watched_ = true;
+        Trackers::all().attach(std::move(tracker));
+        is_watched_ = is_tracked_ = true;
     }
 
     // It may take Python's lock, so no other may be held.
@@ -56,7 +57,7 @@ public:
                          note ? *note : native_.getUserMetadata());
         std::lock_guard guard(mutex_);
         entry.time_.approx_t_ = c10::getApproximateTime();
-        for (auto &tracker : trackers_) tracker(entry);
+        Trackers::all().tell(entry);
         append(std::move(entry));
     }
 
@@ -138,10 +139,9 @@ private:
     std::atomic<RecordContext> when_ = RecordContext::NEVER;
 
     std::recursive_mutex mutex_;
-    bool enabled_ = false;
+    bool enabled_ = false, is_tracked_ = false;
     size_t most_ = 1;
     std::vector<TraceEntry::Action> skipped_;
-    std::vector<caching::AllocatorTraceTracker> trackers_;
     Log logs_[C10_COMPILE_TIME_MAX_GPUS];
     c10::ApproximateClockToUnixTimeConverter clock_;
 };

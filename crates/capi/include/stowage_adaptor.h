@@ -37,9 +37,45 @@ typedef struct StowageAdaptorSpan {
   bool is_mapped;
 } StowageAdaptorSpan;
 
+// A range of a CUDA device that has just got memory, or is about to lose it.
+typedef struct StowageAdaptorChange {
+  uint64_t address;
+  uint64_t size;
+  uint32_t ordinal;
+  bool is_new;
+  // It is a mapped piece, and not an allocation of the driver.
+  bool is_mapped;
+} StowageAdaptorChange;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Counts what all threads have entered, and is read atomically. At zero, no thread is in a budget.
+const size_t *stowage_adaptor_scope_entries(void);
+
+// The id of the thread's budget on a device, or 0 if it is in none. Given a budget, that one's id.
+uint64_t stowage_adaptor_budget_id(const StowageDevice *device);
+
+// Says whether the thread is in a budget that can sleep.
+bool stowage_adaptor_budget_can_sleep(const StowageDevice *device);
+
+// Fails as a request would if the thread's budget is asleep.
+StowageStatus stowage_adaptor_check_awake(const StowageDevice *device);
+
+// The id of the budget that a buffer came from, or 0.
+uint64_t stowage_adaptor_budget_of(const StowageDevice *device,
+                                   const struct StowageAdaptorBuffer *buffer);
+
+// The same for a segment or an address from stowage_allocate_with. It is 0 for any other address.
+uint64_t stowage_adaptor_budget_at(const StowageDevice *device, uint64_t address);
+
+// Lowers the driver's counts of free and total memory to what `limit` allows the device, and to
+// what the thread's budget allows.
+void stowage_adaptor_limit_memory_info(const StowageDevice *device,
+                                       uint64_t limit,
+                                       size_t *free,
+                                       size_t *total);
 
 // Takes on a stream that is never destroyed. Its requests then need no driver call, and are not
 // refused during a graph's capture.
@@ -74,6 +110,9 @@ StowageStatus stowage_adaptor_capture_end(struct StowageAdaptorCapture *capture)
 // Lets the device `peer` use this one's mapped memory, if there can be any.
 StowageStatus stowage_adaptor_open_to_peer(const StowageDevice *device, uint32_t peer);
 
+// The same for every device that has direct access to this one.
+StowageStatus stowage_adaptor_open_to_peers(const StowageDevice *device);
+
 // Waits for all work on a CUDA device, even on streams that it does not know.
 StowageStatus stowage_adaptor_synchronize(const StowageDevice *device);
 
@@ -92,6 +131,10 @@ StowageStatus stowage_adaptor_spans(const StowageDevice *device,
                                     void (*visit)(void*, struct StowageAdaptorSpan),
                                     void *context);
 
+// Calls `observer` for each later change, on any thread. It must not call the library.
+StowageStatus stowage_adaptor_observe(const StowageDevice *device,
+                                      void (*observer)(struct StowageAdaptorChange));
+
 // Makes an allocation of the driver, which no stream has touched, in the thread's budget. It
 // works during a graph's capture.
 StowageStatus stowage_adaptor_segment_allocate(const StowageDevice *device,
@@ -107,8 +150,8 @@ StowageStatus stowage_adaptor_enter(const StowageDevice *budget);
 // Undoes the thread's last stowage_adaptor_enter of this budget.
 StowageStatus stowage_adaptor_leave(const StowageDevice *budget);
 
-// Tells the budgets that the thread's requests may go to from each other, and from the device.
-uint64_t stowage_adaptor_budget_id(const StowageDevice *device);
+// With true, takes the thread out of the budgets that it has entered. False undoes that.
+StowageStatus stowage_adaptor_hide_budgets(bool hide);
 
 // Names the thread's requests, or with NULL goes back to the name before.
 StowageStatus stowage_adaptor_name(const char *name);

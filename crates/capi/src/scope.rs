@@ -13,7 +13,8 @@ pub(crate) type Namer = unsafe extern "C" fn() -> *const c_char;
 
 #[derive(Default)]
 pub(crate) struct Scope {
-    pub budgets: Vec<Arc<Source>>,
+    /// `None` hides the budgets that were entered before it.
+    pub budgets: Vec<Option<Arc<Source>>>,
     pub names: Vec<Arc<str>>,
 }
 
@@ -23,7 +24,7 @@ thread_local! {
 
 static NAMER: OnceLock<Namer> = OnceLock::new();
 /// The entries of all threads, and the namer. While there is none, a request pays for one load.
-static ENTRIES: AtomicUsize = AtomicUsize::new(0);
+pub(crate) static ENTRIES: AtomicUsize = AtomicUsize::new(0);
 
 /// Changes this thread's scope. What `change` returns is dropped after the scope is let go.
 pub(crate) fn change<T>(change: impl FnOnce(&mut Scope) -> T) -> T {
@@ -47,7 +48,9 @@ pub(crate) unsafe fn set_namer(namer: Namer) {
 pub(crate) fn source(own: &Arc<Source>) -> Arc<Source> {
     let innermost = |scope: &RefCell<Scope>| {
         let is_of_device = |budget: &&Arc<Source>| budget.pool.device() == own.pool.device();
-        scope.borrow().budgets.iter().rfind(is_of_device).cloned()
+        let scope = scope.borrow();
+        let mut visible = scope.budgets.iter().rev().map_while(Option::as_ref);
+        visible.find(is_of_device).cloned()
     };
     let entered = SCOPE.try_with(innermost).ok().flatten();
     (entered.filter(|_| own.pool.budget().is_none())).unwrap_or_else(|| own.clone())

@@ -1,6 +1,7 @@
 //! The pools of one device or budget.
 
 use once_cell::race::OnceBox;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use stowage::{Capture, Policy, Pool, Reservation, Result, Stats, Stream};
 
 #[derive(Debug)]
 pub(crate) struct Source {
-    /// No other of its family has had it.
+    /// No other of its family has had it. That of the device itself is 0.
     pub id: u64,
     pub pool: Pool,
     pub can_sleep: bool,
@@ -57,6 +58,8 @@ pub(crate) struct Family {
     count: AtomicU64,
     sources: Lock<Vec<Weak<Source>>>,
     default_idle_timeout: Lock<Option<Duration>>,
+    /// The id of each region's source, as last listed. A region's id is never reused.
+    sources_by_region: Lock<HashMap<u64, u64>>,
     /// Kept for good, since the end of a graph's pool waits for every stream.
     empty_graph_pool: OnceBox<Reservation>,
 }
@@ -91,6 +94,21 @@ impl Family {
             .iter()
             .filter_map(Weak::upgrade)
             .collect()
+    }
+
+    /// The id of the source that holds a region, or 0 if none does.
+    pub fn source_of(&self, region: u64) -> u64 {
+        if let Some(&id) = self.sources_by_region.lock().get(&region) {
+            return id;
+        }
+        let mut listed = HashMap::new();
+        for source in self.sources() {
+            let spans = source.pools().flat_map(Pool::spans);
+            listed.extend(spans.map(|span| (span.region, source.id)));
+        }
+        let id = *listed.entry(region).or_default();
+        *self.sources_by_region.lock() = listed;
+        id
     }
 
     /// Opens a capture in which nothing is allocated. It only keeps the device from voiding it.

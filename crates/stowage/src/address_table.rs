@@ -109,6 +109,14 @@ impl AddressTable {
         self.shard(address).lock().contains_key(&address)
     }
 
+    /// The [`region_id`](Buffer::region_id) of the buffer that starts at `address`, if one does.
+    pub fn region_id(&self, address: u64) -> Option<u64> {
+        Some(match self.shard(address).lock().get(&address)? {
+            Held::Alone(buffer) => buffer.region_id(),
+            Held::Lent(buffer) => buffer.region_id(),
+        })
+    }
+
     /// How many buffers are here.
     pub fn len(&self) -> usize {
         self.shards.iter().map(|shard| shard.0.lock().len()).sum()

@@ -6,7 +6,8 @@ use crate::device::shared;
 use crate::handles::{create, destroy};
 use crate::status::{StowageStatus, call, given};
 use std::mem::MaybeUninit;
-use stowage::{Capture, Space};
+use stowage::cuda::Cuda;
+use stowage::{Capture, ErrorKind, Space};
 
 /// A graph's capture that is under way.
 #[derive(Debug)]
@@ -48,6 +49,21 @@ pub extern "C" fn stowage_adaptor_open_to_peer(device: &StowageDevice, peer: u32
     call(|| match device.pool.device().info().paging {
         Some(_) => Ok(device.streams.cuda()?.open_to_peer(peer)?),
         None => Ok(()),
+    })
+}
+
+/// The same for every device that has direct access to this one.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_adaptor_open_to_peers(device: &StowageDevice) -> StowageStatus {
+    call(|| {
+        let cuda = device.streams.cuda()?;
+        for peer in 0..Cuda::count()? {
+            match cuda.open_to_peer(peer) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                opened => opened?,
+            }
+        }
+        Ok(())
     })
 }
 

@@ -3,6 +3,7 @@
 use crate::StowageDevice;
 use crate::status::{StowageStatus, call};
 use std::ffi::c_void;
+use stowage::cuda::MemoryChange;
 use stowage::{Policy, SpanState};
 
 /// A range that a pool holds.
@@ -45,4 +46,36 @@ pub unsafe extern "C" fn stowage_adaptor_spans(
         }
         Ok(())
     })
+}
+
+/// A range of a CUDA device that has just got memory, or is about to lose it.
+#[repr(C)]
+pub struct StowageAdaptorChange {
+    pub address: u64,
+    pub size: u64,
+    pub ordinal: u32,
+    pub is_new: bool,
+    /// It is a mapped piece, and not an allocation of the driver.
+    pub is_mapped: bool,
+}
+
+/// Calls `observer` for each later change, on any thread. It must not call the library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_adaptor_observe(
+    device: &StowageDevice,
+    observer: unsafe extern "C" fn(StowageAdaptorChange),
+) -> StowageStatus {
+    let ordinal = device.pool.device().info().ordinal;
+    let tell = move |change, address, size| {
+        let change = StowageAdaptorChange {
+            address,
+            size,
+            ordinal,
+            is_new: matches!(change, MemoryChange::Allocated | MemoryChange::Mapped),
+            is_mapped: matches!(change, MemoryChange::Mapped | MemoryChange::Unmapping),
+        };
+        // SAFETY: the caller asked for this call.
+        unsafe { observer(change) };
+    };
+    call(|| Ok(device.streams.cuda()?.observe_memory(tell)?))
 }

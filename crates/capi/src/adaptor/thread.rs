@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub extern "C" fn stowage_adaptor_enter(budget: Option<&StowageDevice>) -> StowageStatus {
     call(|| {
         let source = given(budget, "budget")?.source.clone();
-        scope::change(|scope| scope.budgets.push(source));
+        scope::change(|scope| scope.budgets.push(Some(source)));
         Ok(())
     })
 }
@@ -24,7 +24,7 @@ pub extern "C" fn stowage_adaptor_leave(budget: Option<&StowageDevice>) -> Stowa
             let at = scope
                 .budgets
                 .iter()
-                .rposition(|one| Arc::ptr_eq(one, own))?;
+                .rposition(|one| one.as_ref().is_some_and(|one| Arc::ptr_eq(one, own)))?;
             Some(scope.budgets.remove(at))
         });
         left.map(drop)
@@ -32,10 +32,19 @@ pub extern "C" fn stowage_adaptor_leave(budget: Option<&StowageDevice>) -> Stowa
     })
 }
 
-/// Tells the budgets that the thread's requests may go to from each other, and from the device.
+/// With true, takes the thread out of the budgets that it has entered. False undoes that.
 #[unsafe(no_mangle)]
-pub extern "C" fn stowage_adaptor_budget_id(device: &StowageDevice) -> u64 {
-    scope::source(&device.source).id
+pub extern "C" fn stowage_adaptor_hide_budgets(hide: bool) -> StowageStatus {
+    call(|| {
+        scope::change(|scope| {
+            if hide {
+                scope.budgets.push(None);
+            } else if let Some(at) = scope.budgets.iter().rposition(Option::is_none) {
+                scope.budgets.remove(at);
+            }
+        });
+        Ok(())
+    })
 }
 
 /// Names the thread's requests, or with NULL goes back to the name before.
