@@ -6,6 +6,7 @@
 #include <unwind.h>
 
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 
@@ -16,7 +17,7 @@ namespace stowage {
 // The mangled name of the exported function round an address, or nothing.
 inline std::string_view function_at(uintptr_t address) {
     // Never deleted: PyTorch may allocate after static destructors.
-    static auto &known = *new std::unordered_map<uintptr_t, std::string_view>;
+    static auto &known = *new std::unordered_map<uintptr_t, std::string>;
     static std::mutex mutex;
     std::unique_lock guard(mutex);
     if (auto found = known.find(address); found != known.end()) return found->second;
@@ -25,7 +26,7 @@ inline std::string_view function_at(uintptr_t address) {
     Dl_info info;
     bool is_named = dladdr(reinterpret_cast<void *>(address), &info) && info.dli_sname;
     guard.lock();
-    return known[address] = is_named ? info.dli_sname : "";
+    return known.try_emplace(address, is_named ? info.dli_sname : "").first->second;
 }
 
 // Says whether the name of one of the nearest callers contains one of `parts`.

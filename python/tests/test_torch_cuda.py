@@ -521,7 +521,6 @@ def test_threads_never_get_the_same_memory(are_external: bool) -> None:
 def test_nccl_registers_each_allocation_of_the_driver_and_no_mapped_memory(
     new_budget: NewBudget, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    """It comes late, since a tracker cannot be detached and takes requests off the fast path."""
     model, pool, choices = new_budget(), torch.cuda.MemPool(), random.Random(0)
     is_mapped = os.environ["POOL"] in ("auto", "paged")
 

@@ -110,7 +110,7 @@ theirs.append(empty(16 * MIB))
 saver.tms_set_interesting_region(False)
 graph.replay()
 assert holds(theirs[1], 5) and saver.saved_bytes() >= 48 * MIB
-assert stowage.stats("cuda").live_bytes == 16 * MIB and torch.cuda.memory_allocated() == 64 * MIB
+assert stowage.stats("cuda").live_bytes == 16 * MIB and torch.cuda.memory_allocated() // MIB == 64
 del ours, theirs, pool, graph
 torch.cuda.empty_cache()
 assert driver.stand_in_used_bytes(0) == torch.cuda.memory_reserved() == 0

@@ -228,7 +228,11 @@ struct Allocator : caching::CUDAAllocator {
             // Stowage tells of a mapped segment's pieces, which come and go as its budget sleeps.
             if (!is_whole || !engine->pools.table.is_mapped(entry.addr_)) tracker(entry);
         });
-        engine->history.attach(std::move(tracker));
+        // NCCL's wants only segments, and telling it of each block would slow every request.
+        if (is_called_from({"ProcessGroupNCCL"}))
+            Trackers::all().attach(std::move(tracker));
+        else
+            engine->history.attach(std::move(tracker));
     }
 
     void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &all) override {
