@@ -88,7 +88,9 @@ assert torch.cuda.mem_get_info() == torch.accelerator.get_memory_info() == (room
 with stowage.Budget("cuda", "model", 32 * MIB) as model:
     state = torch._cudnn_init_dropout_state(0.5, True, 1, dtype=torch.uint8, device="cuda")
     weights = torch.empty(MIB, device="cuda", requires_grad=True)
-weights.backward(torch.empty_like(weights))
+# PyTorch may abort if the process exits just as one of its threads ends a backward pass.
+with torch.autograd.set_multithreading_enabled(False):
+    weights.backward(torch.empty_like(weights))
 assert model.stats().live_bytes == 8 * MIB
 """
     run(script, CXX=f"c++ -I{tmp_path}", XDG_CACHE_HOME=str(tmp_path))
