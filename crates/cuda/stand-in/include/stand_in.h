@@ -12,7 +12,7 @@ extern "C" {
 void stand_in_reset(void);
 /* The rules broken so far. Each is also printed on the standard error. */
 uint64_t stand_in_violations(void);
-/* The calls of cuMemFree so far that had to wait for work on the device. */
+/* The calls of cuMemFree and cuMemFreeHost so far that had to wait for work on the device. */
 uint64_t stand_in_waiting_frees(void);
 /* The allocations, handles, reservations, streams, events and context references that exist. */
 uint64_t stand_in_objects(void);
@@ -28,8 +28,17 @@ uint64_t stand_in_calls(const char *name);
 void stand_in_fail(const char *name, uint32_t code, uint64_t skip, uint64_t times);
 /* Makes every later call in the device's contexts return `code`. */
 void stand_in_lose(int device, uint32_t code);
-/* Stops or resumes a created stream's work. */
+/* Stops or resumes a stream's work. */
 void stand_in_stall(void *stream, int stalled);
+/* Has stalled streams go on by themselves as soon as the host waits for them. */
+void stand_in_give_way(int gives_way);
+/* Lets no event pass until this many ticks after it was recorded, unless the host waits. */
+void stand_in_lag(uint64_t ticks);
+/* Counts one step of the program. Returns how often the host has waited for stalled or lagging
+ * work so far: in a call that blocks, or by asking 500 times within one tick. */
+uint64_t stand_in_tick(void);
+/* Queues a read of device memory, which mixes a hash of its bytes into `*result`. */
+uint32_t stand_in_digest(uint64_t address, uint64_t size, uint64_t *result, void *stream);
 
 #ifdef __cplusplus
 }

@@ -78,9 +78,25 @@ extern "C" fn stand_in_lose(device: c_int, code: Code) {
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_stall(handle: usize, stalled: c_int) {
     let mut state = STATE.lock();
-    let id = state.streams.handles.get(&handle).copied();
-    match id.and_then(|id| state.streams.by_id.get_mut(&id)) {
-        Some(stream) => stream.stalled = stalled != 0,
-        None => state.violate("stand_in_stall", "the handle is not alive"),
+    match state.any_stream(handle) {
+        Ok(stream) => stream.stalled = stalled != 0,
+        Err(_) => state.violate("stand_in_stall", "the handle is not alive"),
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_give_way(gives_way: c_int) {
+    STATE.lock().pace.gives_way = gives_way != 0;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_lag(ticks: u64) {
+    STATE.lock().pace.lag = ticks;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_tick() -> u64 {
+    let pace = &mut STATE.lock().pace;
+    pace.tick();
+    pace.host_waits
 }

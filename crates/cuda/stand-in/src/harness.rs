@@ -68,7 +68,7 @@ impl StandIn {
         control!(self.stand_in_violations() -> u64)
     }
 
-    /// The calls of `cuMemFree` so far that had to wait for work on the device.
+    /// The calls of `cuMemFree` and `cuMemFreeHost` so far that had to wait for work on the device.
     pub fn waiting_frees(&self) -> u64 {
         control!(self.stand_in_waiting_frees() -> u64)
     }
@@ -102,7 +102,7 @@ impl StandIn {
         control!(self.stand_in_lose(device => c_int, code => u32) -> ());
     }
 
-    /// Stops or resumes a created stream's work.
+    /// Stops or resumes a stream's work.
     pub fn stall(&self, stream: *mut c_void, stalled: bool) {
         control!(self.stand_in_stall(stream.addr() => usize, stalled.into() => c_int) -> ());
     }

@@ -13,12 +13,14 @@
 
 #[macro_use]
 mod state;
+mod backing;
 mod capture;
 mod contexts;
 mod controls;
 mod harness;
 mod kernels;
 mod memory;
+mod pace;
 mod pages;
 mod sharing;
 mod streams;

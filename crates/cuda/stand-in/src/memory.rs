@@ -1,72 +1,15 @@
 //! Allocations, and the bytes behind an address.
 
+use crate::backing::{Backing, Part};
 use crate::pages::{PAGE, Pages};
 use crate::state::*;
-use memmap2::MmapRaw;
-use parking_lot::Mutex;
+use crate::work::finish;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// Device addresses start above any of the host's.
 const DEVICE_BASE: u64 = 1 << 58;
-
-/// Host memory that is taken at its first use, so that replaying a large trace costs little.
-pub struct Backing {
-    size: u64,
-    bytes: Mutex<Vec<u8>>,
-    /// Takes the place of `bytes` once other processes can open them.
-    shared: OnceLock<(File, MmapRaw)>,
-}
-
-impl Backing {
-    pub fn new(size: u64) -> Arc<Self> {
-        Arc::new(Self {
-            size,
-            bytes: Mutex::default(),
-            shared: OnceLock::new(),
-        })
-    }
-
-    /// Another process's memory.
-    pub fn of_file(file: File) -> io::Result<Arc<Self>> {
-        let map = MmapRaw::map_raw(&file)?;
-        Ok(Arc::new(Self {
-            size: map.len() as u64,
-            bytes: Mutex::default(),
-            shared: (file, map).into(),
-        }))
-    }
-
-    /// Moves the bytes into a file with no name, if they are not in one yet.
-    pub fn share(&self) -> io::Result<&File> {
-        if let Some((file, _)) = self.shared.get() {
-            return Ok(file);
-        }
-        let mut file = tempfile::tempfile()?;
-        file.write_all(&self.bytes.lock())?;
-        file.set_len(self.size)?;
-        let map = MmapRaw::map_raw(&file)?;
-        Ok(&self.shared.get_or_init(|| (file, map)).0)
-    }
-
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn start(&self) -> *mut u8 {
-        if let Some((_, map)) = self.shared.get() {
-            return map.as_mut_ptr();
-        }
-        let mut bytes = self.bytes.lock();
-        if bytes.is_empty() {
-            *bytes = vec![0; self.size as usize];
-        }
-        bytes.as_mut_ptr()
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -135,30 +78,28 @@ impl Memory {
         address < DEVICE_BASE && self.extent_at(address).is_none()
     }
 
-    /// The host bytes behind a range, if `device` may touch all of it. Only mappings join up.
-    pub fn resolve(&self, range: Range<u64>, device: usize) -> Option<Vec<(*mut u8, usize)>> {
-        let host = |address: u64| std::ptr::with_exposed_provenance_mut(address as usize);
+    /// The bytes behind a range, if `device` may touch all of it. Only mappings join up.
+    pub fn resolve(&self, range: Range<u64>, device: usize) -> Option<Vec<Part>> {
+        let backing = None;
         if self.is_pageable(range.start) {
-            let whole = (host(range.start), (range.end - range.start) as usize);
-            return (range.start != 0).then(|| vec![whole]);
+            return (range.start != 0).then(|| vec![Part { backing, range }]);
         }
         let (mut parts, mut at) = (Vec::new(), range.start);
         while at < range.end {
             let (start, extent) = self.extent_at(at)?;
             let end = range.end.min(start + extent.size);
             let whole = at == range.start && end == range.end;
-            let bytes = extent.backing.start();
             let is_in_reach = extent.device == device || self.peers[device][extent.device];
-            let first = match extent.kind {
-                Kind::Pinned { .. } if whole => host(start),
-                Kind::Device { .. } | Kind::Imported if whole && is_in_reach => bytes,
-                Kind::Mapping { accessible, .. } if accessible[device] => bytes,
+            match extent.kind {
+                Kind::Pinned { .. } if whole => return Some(vec![Part { backing, range }]),
+                Kind::Device { .. } | Kind::Imported if whole && is_in_reach => {}
+                Kind::Mapping { accessible, .. } if accessible[device] => {}
                 _ => return None,
-            };
-            parts.push((
-                first.wrapping_add((at - start) as usize),
-                (end - at) as usize,
-            ));
+            }
+            parts.push(Part {
+                backing: Some(extent.backing.clone()),
+                range: at - start..end - start,
+            });
             at = end;
         }
         Some(parts)
@@ -203,6 +144,18 @@ impl State {
     }
 }
 
+/// A free may wait for the whole device and its peers, but nothing may rely on that.
+fn wait_and_free(state: &mut Locked, address: u64, kind: fn(usize) -> Kind) -> Outcome {
+    let (context, device) = state.current()?;
+    state.check_no_capture_on(device)?;
+    let extent = state.memory.extents.get(&address);
+    state.check_idle(address..address + extent.map_or(0, |extent| extent.size))?;
+    let ends = state.unfinished(|other| other == device || state.memory.peers[other][device]);
+    state.waiting_frees += u64::from(!ends.is_empty());
+    finish(state, &ends)?;
+    state.free(address, kind(context))
+}
+
 entry_points! {
     fn cuMemGetInfo_v2(state, free: Out<u64>, total: Out<u64>) {
         let (_, device) = state.current()?;
@@ -227,16 +180,7 @@ entry_points! {
     }
 
     fn cuMemFree_v2(state, address: u64) {
-        let (context, device) = state.current()?;
-        state.check_no_capture_on(device)?;
-        // It may wait for the whole device, but nothing may rely on that.
-        let size = state.memory.extents.get(&address).map_or(0, |extent| extent.size);
-        state.check_idle(address..address + size)?;
-        let busy = state.streams.by_id.values().filter(|own| own.device == device && !own.stalled && !own.queue.is_empty());
-        let ends: Vec<_> = busy.map(|stream| stream.end()).collect();
-        state.waiting_frees += u64::from(!ends.is_empty());
-        ends.into_iter().for_each(|end| _ = state.advance(end));
-        state.free(address, Kind::Device { context })
+        wait_and_free(state, address, |context| Kind::Device { context })
     }
 
     // These two take and give back at once: there is no pool, and no pending use is allowed.
@@ -266,8 +210,6 @@ entry_points! {
     }
 
     fn cuMemFreeHost(state, address: u64) {
-        let (context, device) = state.current()?;
-        state.check_no_capture_on(device)?;
-        state.free(address, Kind::Pinned { context })
+        wait_and_free(state, address, |context| Kind::Pinned { context })
     }
 }

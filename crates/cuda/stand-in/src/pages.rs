@@ -1,6 +1,7 @@
 //! Virtual memory management.
 
-use crate::memory::{Backing, Extent, Kind, Memory};
+use crate::backing::Backing;
+use crate::memory::{Extent, Kind, Memory};
 use crate::state::*;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -172,11 +173,14 @@ entry_points! {
         Ok(())
     }
 
+    // It waits for no work, and takes the memory from under any.
     fn cuMemUnmap(state, address: u64, size: u64) {
         let (_, device) = state.current()?;
         state.check_no_capture_on(device)?;
         let starts = state.memory.mappings(address, size)?;
-        state.check_idle(address..address + size)?;
+        if let Err(Fault::Violation(_, rule)) = state.check_idle(address..address + size) {
+            state.violate("cuMemUnmap", rule);
+        }
         for start in starts {
             if let Some(Extent { kind: Kind::Mapping { handle, .. }, .. }) =
                 state.memory.extents.remove(&start)

@@ -1,10 +1,10 @@
 //! Memory that other devices and other processes use.
 
-use crate::memory::{Backing, Extent, Kind};
+use crate::backing::Backing;
+use crate::memory::{Extent, Kind};
 use crate::state::*;
 use crate::work::{Work, range};
 use std::fs::File;
-use std::os::fd::AsRawFd;
 
 /// A `CUipcMemHandle`: the process, its descriptor of the memory's file, and the address there.
 #[repr(C)]
@@ -43,7 +43,7 @@ entry_points! {
         let (start, extent) = (found.filter(|(_, extent)| matches!(extent.kind, Kind::Device { .. })))
             .ok_or(Fault::Violation(INVALID_VALUE, "only memory of cuMemAlloc has such a handle"))?;
         let file = extent.backing.share().map_err(|_| Fault::Answer(OUT_OF_MEMORY))?;
-        handle.set(Handle([std::process::id().into(), file.as_raw_fd() as u64, start, 0, 0, 0, 0, 0]))
+        handle.set(Handle([std::process::id().into(), file as u64, start, 0, 0, 0, 0, 0]))
     }
 
     fn cuIpcOpenMemHandle_v2(state, address: Out<u64>, handle: Handle, _flags: u32) {

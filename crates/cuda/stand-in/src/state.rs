@@ -2,6 +2,7 @@
 
 use crate::contexts::Context;
 use crate::memory::Memory;
+use crate::pace::Pace;
 use crate::streams::Streams;
 use crate::textures::Texture;
 use parking_lot::{Mutex, MutexGuard};
@@ -59,6 +60,7 @@ pub struct State {
     pub lost: [Option<Code>; DEVICES],
     pub contexts: HashMap<usize, Context>,
     pub memory: Memory,
+    pub pace: Pace,
     pub streams: Streams,
     pub textures: HashMap<u64, Texture>,
     numbers: u64,

@@ -3,7 +3,7 @@
 use crate::capture::Capture;
 use crate::state::*;
 use crate::work::{Point, Work, finish};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 /// Handles are large and aligned, as pointers are. PyTorch tells them from its own numbers by that.
 const FIRST_HANDLE: usize = 0x10_0000;
@@ -31,17 +31,19 @@ impl Stream {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Event {
     context: usize,
-    point: Option<Point>,
+    points: Vec<Point>,
     captured: bool,
+    /// The tick at which it was last recorded.
+    recorded_at: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Streams {
     /// Destroyed streams stay here while they have work.
-    pub by_id: HashMap<u64, Stream>,
+    pub by_id: BTreeMap<u64, Stream>,
     /// The id behind each live handle.
     pub handles: HashMap<usize, u64>,
     pub events: HashMap<usize, Event>,
@@ -99,19 +101,32 @@ impl State {
 
     fn event(&self, handle: usize) -> Outcome<Event> {
         self.current()?;
-        self.streams.events.get(&handle).copied().ok_or_else(dead)
+        self.streams.events.get(&handle).cloned().ok_or_else(dead)
     }
 
-    /// What an event stands for, if the host may ask about it.
-    fn recorded(&mut self, handle: usize) -> Outcome<Option<Point>> {
+    fn record(&mut self, handle: usize, points: Vec<Point>, captured: bool) -> Outcome {
+        let (context, recorded_at) = (self.event(handle)?.context, Some(self.pace.now));
+        self.owned_by_current(context)?;
+        let event = Event {
+            context,
+            points,
+            captured,
+            recorded_at,
+        };
+        self.streams.events.insert(handle, event);
+        Ok(())
+    }
+
+    /// An event that the host may ask about.
+    fn recorded(&mut self, handle: usize) -> Outcome<Event> {
         let event = self.event(handle)?;
         self.check_capture_mode()?;
-        if let Some(point) = event.point.filter(|_| event.captured) {
+        if let Some(point) = event.points.first().filter(|_| event.captured) {
             let text = "the event was recorded in a capture";
             self.void_captures(|stream| stream.id == point.stream, CAPTURED_EVENT, text)?;
             return Err(Fault::Violation(CAPTURED_EVENT, text));
         }
-        Ok(event.point)
+        Ok(event)
     }
 }
 
@@ -155,7 +170,7 @@ entry_points! {
         let text = "a stream that is being captured was waited for";
         state.void_captures(|stream| stream.id == end.stream, CAPTURE_UNSUPPORTED, text)?;
         state.check_capture_mode()?;
-        finish(state, end)
+        finish(state, &[end])
     }
 
     fn cuStreamQuery(state, stream: usize) {
@@ -166,9 +181,17 @@ entry_points! {
     fn cuCtxSynchronize(state) {
         let (_, device) = state.current()?;
         state.check_no_capture_on(device)?;
-        let own = state.streams.by_id.values().filter(|stream| stream.device == device);
-        let ends: Vec<_> = own.map(Stream::end).collect();
-        ends.into_iter().try_for_each(|end| finish(state, end))
+        let ends = state.unfinished(|other| other == device);
+        finish(state, &ends)
+    }
+
+    fn cuCtxRecordEvent(state, context: usize, event: usize) {
+        rule(state.event(event)?.context == context, INVALID_HANDLE, "the event is of the context")?;
+        let text = "the context's work was recorded during a capture";
+        state.void_captures(|stream| stream.context == context, CAPTURE_UNSUPPORTED, text)?;
+        let (_, device) = state.current()?;
+        let ends = state.unfinished(|other| other == device);
+        state.record(event, ends, false)
     }
 
     fn cuStreamWaitEvent(state, stream: usize, event: usize, flags: u32) {
@@ -177,14 +200,14 @@ entry_points! {
         let text = "a wait crosses the edge of a capture";
         state.void_captures(|stream| stream.id == id, CAPTURE_ISOLATION, text)?;
         rule(!event.captured, CAPTURE_ISOLATION, text)?;
-        event.point.map_or(Ok(()), |point| state.queue(stream, Work::Wait(point)).map(drop))
+        event.points.into_iter().try_for_each(|point| state.queue(stream, Work::Wait(point)).map(drop))
     }
 
     fn cuEventCreate(state, event: Out<usize>, flags: u32) {
         let (context, _) = state.current()?;
         rule(flags < 8, INVALID_VALUE, "no such flags")?;
         let handle = state.unique() as usize;
-        state.streams.events.insert(handle, Event { context, point: None, captured: false });
+        state.streams.events.insert(handle, Event { context, ..Event::default() });
         event.set(handle)
     }
 
@@ -195,22 +218,23 @@ entry_points! {
     }
 
     fn cuEventRecord(state, event: usize, stream: usize) {
-        let context = state.event(event)?.context;
-        state.owned_by_current(context)?;
         let stream = state.stream(stream)?;
-        let (point, captured) = (Some(stream.end()), stream.capture.is_some());
-        state.streams.events.insert(event, Event { context, point, captured });
-        Ok(())
+        let (end, captured) = (stream.end(), stream.capture.is_some());
+        state.record(event, vec![end], captured)
     }
 
     fn cuEventQuery(state, event: usize) {
-        match state.recorded(event)? {
-            Some(point) if !state.advance(point) => Err(Fault::Answer(NOT_READY)),
-            _ => Ok(()),
+        let event = state.recorded(event)?;
+        let is_due = event.recorded_at.is_none_or(|tick| state.pace.is_due(tick));
+        if is_due && event.points.iter().all(|&point| state.advance(point)) {
+            return Ok(());
         }
+        state.note_poll();
+        Err(Fault::Answer(NOT_READY))
     }
 
     fn cuEventSynchronize(state, event: usize) {
-        state.recorded(event)?.map_or(Ok(()), |point| finish(state, point))
+        let event = state.recorded(event)?;
+        finish(state, &event.points)
     }
 }

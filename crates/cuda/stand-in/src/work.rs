@@ -1,7 +1,9 @@
 //! Queued work, which runs only when something waits for it.
 
+use crate::backing::{Part, Run};
 use crate::state::*;
 use parking_lot::MutexGuard;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -28,6 +30,8 @@ pub enum Work {
         to: (Range<u64>, usize),
         from: (Range<u64>, usize),
     },
+    /// Mixes a hash of the bytes into a word of the host.
+    Digest(Range<u64>, usize),
     /// It does nothing, and what it would touch is not known.
     Kernel,
     Wait(Point),
@@ -39,7 +43,7 @@ pub enum Work {
 impl Work {
     fn ranges(&self) -> Vec<Range<u64>> {
         match self {
-            Self::Fill(range, _) => vec![range.clone()],
+            Self::Fill(range, _) | Self::Digest(range, _) => vec![range.clone()],
             Self::Copy { to, from } => vec![to.clone(), from.clone()],
             Self::PeerCopy { to, from } => vec![to.0.clone(), from.0.clone()],
             _ => Vec::new(),
@@ -113,10 +117,13 @@ impl State {
     fn perform(&mut self, work: Work, device: usize) -> Option<Work> {
         match work {
             Work::Fill(range, value) => {
-                for (start, len) in self.bytes(range, device) {
-                    // SAFETY: the part is live memory of the stand-in, or the caller's own.
-                    unsafe { start.write_bytes(value, len) };
-                }
+                self.fill(range, device, value);
+                None
+            }
+            Work::Digest(range, result) => {
+                let result = std::ptr::with_exposed_provenance_mut::<u64>(result);
+                // SAFETY: the caller of `stand_in_digest` keeps the word until its work has run.
+                unsafe { *result = digest(*result, &self.parts(range, device)) };
                 None
             }
             Work::Copy { to, from } => {
@@ -125,18 +132,8 @@ impl State {
             }
             Work::Kernel => None,
             Work::PeerCopy { to, from } => {
-                let mut data = Vec::new();
-                for (start, len) in self.bytes(from.0, from.1) {
-                    // SAFETY: as above.
-                    data.extend_from_slice(unsafe { std::slice::from_raw_parts(start, len) });
-                }
-                let mut rest = &data[..];
-                for (start, len) in self.bytes(to.0, to.1) {
-                    let (part, later) = rest.split_at(len.min(rest.len()));
-                    // SAFETY: as above.
-                    unsafe { start.copy_from(part.as_ptr(), part.len()) };
-                    rest = later;
-                }
+                let source = self.parts(from.0, from.1);
+                self.copy(to, &source);
                 None
             }
             Work::Wait(point) => (!self.advance(point)).then_some(work),
@@ -154,7 +151,42 @@ impl State {
         }
     }
 
-    fn bytes(&mut self, range: Range<u64>, device: usize) -> Vec<(*mut u8, usize)> {
+    fn fill(&mut self, range: Range<u64>, device: usize, value: u8) {
+        for part in self.parts(range, device) {
+            // SAFETY: the part is live memory of the stand-in, or the caller's own.
+            unsafe { part.fill(value) };
+        }
+    }
+
+    fn copy(&mut self, (to, device): (Range<u64>, usize), source: &[Part]) {
+        if let Some(runs) = source.iter().map(Part::runs).collect::<Option<Vec<_>>>() {
+            let mut at = to.start;
+            for (len, value) in runs.concat() {
+                self.fill(at..at + len, device, value);
+                at += len;
+            }
+            return;
+        }
+        // SAFETY: each part is live memory of the stand-in, or the caller's own.
+        let data = source.iter().map(|part| unsafe { &*part.bytes() });
+        let data = data.collect::<Vec<_>>().concat();
+        let mut rest = &data[..];
+        for part in self.parts(to, device) {
+            // SAFETY: as above.
+            let bytes = unsafe { &mut *part.bytes() };
+            bytes.copy_from_slice(&rest[..bytes.len()]);
+            rest = &rest[bytes.len()..];
+        }
+    }
+
+    /// The ends of the streams that have work left, on the chosen devices.
+    pub fn unfinished(&self, chosen: impl Fn(usize) -> bool) -> Vec<Point> {
+        let streams = self.streams.by_id.values();
+        let busy = streams.filter(|stream| chosen(stream.device) && !stream.queue.is_empty());
+        busy.map(|stream| stream.end()).collect()
+    }
+
+    fn parts(&mut self, range: Range<u64>, device: usize) -> Vec<Part> {
         self.memory.resolve(range, device).unwrap_or_else(|| {
             self.violate("a stream", "its work touched memory that is gone");
             Vec::new()
@@ -162,9 +194,30 @@ impl State {
     }
 }
 
-/// Blocks until a point has passed, letting other threads call meanwhile.
-pub fn finish(state: &mut Locked, point: Point) -> Outcome {
-    while !state.advance(point) {
+/// It is the same however the bytes are kept.
+fn digest(earlier: u64, parts: &[Part]) -> u64 {
+    let of_bytes = |part: &Part| -> Vec<Run> {
+        // SAFETY: the part is live memory of the stand-in, or the caller's own.
+        let runs = unsafe { &*part.bytes() }.chunk_by(|a, b| a == b);
+        runs.map(|run| (run.len() as u64, run[0])).collect()
+    };
+    let runs = (parts.iter()).flat_map(|part| part.runs().unwrap_or_else(|| of_bytes(part)));
+    let mut hasher = DefaultHasher::new();
+    for same in runs.collect::<Vec<_>>().chunk_by(|a, b| a.1 == b.1) {
+        (same.iter().map(|run| run.0).sum::<u64>(), same[0].1).hash(&mut hasher);
+    }
+    earlier.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Blocks until the points have passed, letting other threads call meanwhile.
+pub fn finish(state: &mut Locked, points: &[Point]) -> Outcome {
+    state.pace.catch_up();
+    let have_passed = |state: &mut Locked| points.iter().all(|&point| state.advance(point));
+    if !have_passed(state) {
+        state.note_host_wait();
+    }
+    while !have_passed(state) {
         MutexGuard::unlocked(state, || std::thread::sleep(Duration::from_micros(100)));
         state.current()?;
     }
@@ -187,6 +240,10 @@ entry_points! {
         let (to, from) = (range(to, len)?, range(from, len)?);
         rule(!overlap(&to, &from), INVALID_VALUE, "the ranges overlap")?;
         state.queue(stream, Work::Copy { to, from }).map(drop)
+    }
+
+    fn stand_in_digest(state, address: u64, len: u64, result: usize, stream: usize) {
+        state.queue(stream, Work::Digest(range(address, len)?, result)).map(drop)
     }
 
     fn cuLaunchHostFunc(state, stream: usize, function: HostFunction, argument: usize) {

@@ -147,3 +147,50 @@ fn a_handle_for_another_process_is_of_a_whole_unpaged_allocation() {
         cuIpcGetMemHandle(&raw mut handles[0], paged.device_address().unwrap())
     );
 }
+
+#[test]
+fn a_free_waits_for_a_stalled_stream_and_an_unmap_for_nothing() {
+    let driver = StandIn::load();
+    let (cuda, mut address) = (Cuda::new(0).unwrap(), 0u64);
+    cu!(driver, cuCtxSetCurrent(cuda.raw_context()));
+    let (range, stream) = (cuda.reserve(4 * MIB).unwrap(), create_stream(&driver));
+    let start = cuda.device_address(&range).unwrap();
+    for offset in [0, 2 * MIB] {
+        // SAFETY: the two ranges lie apart in the new reservation.
+        unsafe { cuda.map(&range, offset, 2 * MIB) }.unwrap();
+    }
+    cu!(driver, cuMemAlloc_v2(&raw mut address, 256usize));
+    driver.stall(stream, true);
+    cu!(driver, cuMemsetD8Async(start, 1u8, 256usize, stream));
+    cu!(driver, cuMemUnmap(start + 2 * MIB, 2 * MIB));
+    assert_eq!(driver.violations(), 0);
+    violates!(driver, 0, cuMemUnmap(start, 2 * MIB));
+    std::thread::scope(|scope| {
+        let free = scope.spawn(|| {
+            cu!(driver, cuCtxSetCurrent(cuda.raw_context()));
+            cu!(driver, cuMemFree_v2(address));
+        });
+        while driver.waiting_frees() == 0 && !free.is_finished() {
+            std::thread::yield_now();
+        }
+        let used = driver.used_bytes(0);
+        driver.stall(stream, false);
+        assert_eq!(used, 4 * MIB + 256);
+    });
+    assert_eq!(driver.used_bytes(0), 4 * MIB);
+}
+
+#[test]
+fn recording_a_contexts_work_voids_its_captures() {
+    let (driver, device) = (StandIn::load(), device(0));
+    let (mut event, mut graph): (Handle, Handle) = (null_mut(), null_mut());
+    cu!(driver, cuCtxSetCurrent(context_of(&device)));
+    let stream = create_stream(&driver);
+    cu!(driver, cuEventCreate(&raw mut event, 0u32));
+    cu!(driver, cuStreamBeginCapture_v2(stream, 2u32));
+    violates!(driver, 900, cuCtxRecordEvent(context_of(&device), event));
+    assert_eq!(
+        try_cu!(driver, cuStreamEndCapture(stream, &raw mut graph)),
+        901
+    );
+}
