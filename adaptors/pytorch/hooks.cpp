@@ -32,6 +32,7 @@ StowageDevice *open(int ordinal) {
     if (!device) {
         std::lock_guard guard(settings_lock);
         stowage::raise_unless_ok(stowage_open_shared("cuda", ordinal, settings.c_str(), &device));
+        stowage::raise_unless_ok(stowage_adaptor_track_all_work(device));
         TORCH_CHECK(in_range(ordinal), "Stowage: PyTorch has no device ", ordinal);
         // PyTorch does not tell the hooks when it turns peer access on.
         stowage::raise_unless_ok(stowage_adaptor_open_to_peers(device));

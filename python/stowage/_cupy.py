@@ -37,6 +37,7 @@ c.stowage_graph_pool_release.argtypes = [c_void_p]
 c.stowage_adaptor_open_to_peers.argtypes = [c_void_p]
 c.stowage_adaptor_budget_can_sleep.argtypes = [c_void_p]
 c.stowage_adaptor_budget_can_sleep.restype = c_bool
+c.stowage_adaptor_track_all_work.argtypes = [c_void_p]
 
 # The device of each stream that is being captured.
 _captures: dict[int, int] = {}
@@ -46,8 +47,9 @@ _sleeping_captures: dict[int, int] = {}
 
 @functools.cache
 def _device(ordinal: int) -> c_void_p:
-    """CuPy turns peer access on without a word, and that does not cover mapped memory."""
     handle = device("cuda", ordinal)
+    check(c.stowage_adaptor_track_all_work(handle))
+    # CuPy turns peer access on without a word, and that does not cover mapped memory.
     check(c.stowage_adaptor_open_to_peers(handle))
     return handle
 
@@ -166,33 +168,25 @@ class _GraphPool:
     """Ends a capture's allocations, and keeps their memory until it is collected."""
 
     def __init__(self, stream: int, ordinal: int) -> None:
-        self._device, handle = _device(ordinal), c_void_p()
-        check(c.stowage_graph_pool_end(self._device, stream, byref(handle)))
+        handle = c_void_p()
+        check(c.stowage_graph_pool_end(_device(ordinal), stream, byref(handle)))
         weakref.finalize(self, c.stowage_graph_pool_release, handle).atexit = False
-
-    def wait_for(self, stream: int) -> None:
-        """The memory waits only for the streams that Stowage knows, so it must hear of this."""
-        allocate(self._device, 0, stream)
 
 
 def _with_pool(graph: Any, pool: _GraphPool) -> object:  # noqa: ANN401
     """A graph takes no attribute and no weak reference, so an empty one stands in front of it."""
-    import cupy
-
-    def launch(stream: Any = None) -> None:  # noqa: ANN401
-        pool.wait_for((cupy.cuda.get_current_stream() if stream is None else stream).ptr)
-        graph.launch(stream)
-
     front_class = _front_class(graph.__class__)
     front = front_class.__new__(front_class)
-    front.parts = graph, launch
+    front.parts = graph, pool
     return front
 
 
 @functools.cache
 def _front_class(graph_class: Any) -> Any:  # noqa: ANN401
     def get(front: object, name: str) -> object:
-        graph, launch = object.__getattribute__(front, "parts")
-        return launch if name == "launch" else getattr(graph, name)
+        graph, pool = object.__getattribute__(front, "parts")
+        found = getattr(graph, name)
+        # A bound method may outlive the front, and must keep the pool too.
+        return (lambda *args, _=pool, **kwargs: found(*args, **kwargs)) if name == "launch" else found
 
     return type(graph_class.__name__, (graph_class,), {"__getattribute__": get})

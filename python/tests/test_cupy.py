@@ -106,6 +106,25 @@ def test_memory_belongs_to_the_current_stream(cuda: SimpleNamespace) -> None:
     assert cuda.alloc(LARGE).ptr
 
 
+def test_memory_waits_for_a_stream_that_never_allocated(cuda: SimpleNamespace) -> None:
+    cuda.current, reader = Stream(), Stream()
+    array = cuda.alloc(LARGE)
+    stand_in.stall_while_writing(reader.ptr, array.ptr)
+    del array
+    cuda.current = SimpleNamespace(ptr=0)
+    with pytest.raises(OutOfMemoryError):
+        cuda.alloc(LARGE)
+    stand_in.resume(reader.ptr)
+    assert cuda.alloc(LARGE).ptr
+
+
+def test_an_external_stream_may_be_destroyed_without_a_word(cuda: SimpleNamespace) -> None:
+    for _ in range(2):
+        cuda.current = SimpleNamespace(ptr=stand_in.create_stream())
+        assert cuda.alloc(LARGE).ptr
+        stand_in.destroy_stream(cuda.current.ptr)
+
+
 def test_a_collected_stream_is_retired_before_its_handle_is_reused(cuda: SimpleNamespace) -> None:
     handles = set()
     for _ in range(4):

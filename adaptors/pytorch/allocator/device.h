@@ -22,6 +22,7 @@ class Device {
 public:
     Device(c10::DeviceIndex index, const std::string &settings) : index(index) {
         raise_unless_ok(stowage_open_shared("cuda", index, settings.c_str(), &handle));
+        raise_unless_ok(stowage_adaptor_track_all_work(handle));
         cudaDeviceProp properties;
         C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
         total_bytes = properties.totalGlobalMem;

@@ -98,8 +98,13 @@ StowageStatus stowage_adaptor_free(struct StowageAdaptorBuffer *buffer);
 StowageStatus stowage_adaptor_use_on(struct StowageAdaptorBuffer *buffer,
                                      const struct StowageAdaptorStream *stream);
 
-// Call it before a graph's capture begins. It trims the device, which then gives nothing back to
-// the driver and asks nothing of `stream`. That is NULL for a stream which the device does not know.
+// Call it before an engine's first request to a CUDA device. Freed memory then changes stream, or
+// goes back to the driver, only when all work that the device had at the free has finished. No
+// stream need be retired.
+StowageStatus stowage_adaptor_track_all_work(const StowageDevice *device);
+
+// Call it before a graph's capture begins. The device then gives nothing back to the driver, and
+// asks nothing of `stream`. That is NULL for a stream which the device does not know.
 StowageStatus stowage_adaptor_capture_begin(const StowageDevice *device,
                                             const struct StowageAdaptorStream *stream,
                                             struct StowageAdaptorCapture **capture);

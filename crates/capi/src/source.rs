@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use stowage::allocator::Lock;
-use stowage::{Capture, Policy, Pool, Reservation, Result, Stats, Stream};
+use stowage::{Policy, Pool, Result, Stats};
 
 #[derive(Debug)]
 pub(crate) struct Source {
@@ -60,8 +60,6 @@ pub(crate) struct Family {
     default_idle_timeout: Lock<Option<Duration>>,
     /// The id of each region's source, as last listed. A region's id is never reused.
     sources_by_region: Lock<HashMap<u64, u64>>,
-    /// Kept for good, since the end of a graph's pool waits for every stream.
-    empty_graph_pool: OnceBox<Reservation>,
 }
 
 impl Family {
@@ -109,16 +107,5 @@ impl Family {
         let id = *listed.entry(region).or_default();
         *self.sources_by_region.lock() = listed;
         id
-    }
-
-    /// Opens a capture in which nothing is allocated. It only keeps the device from voiding it.
-    pub fn hold_still(&self, stream: &Stream) -> Result<Capture> {
-        if let Some(pool) = self.empty_graph_pool.get() {
-            return pool.reopen(stream);
-        }
-        let pool = Policy::DIRECT.capture(stream)?.finish();
-        self.empty_graph_pool
-            .get_or_init(|| pool.into())
-            .reopen(stream)
     }
 }

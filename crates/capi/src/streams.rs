@@ -84,6 +84,10 @@ impl Streams {
         if let Some(known) = self.by_handle.lock().get_mut(&key(raw)) {
             known.is_permanent = true;
         }
+        if let Some(cuda) = &self.cuda {
+            // SAFETY: the caller's promise.
+            unsafe { cuda.watch_for_captures(raw) };
+        }
         Ok(stream)
     }
 
@@ -160,6 +164,12 @@ impl Streams {
             }
         };
         if id.is_some() && id != known.id {
+            // No freed memory waits for a fence of the old stream then, so nothing is lost with it.
+            if self.device.tracks_all_work() && !known.is_permanent {
+                self.forget(&known.stream)?;
+                // SAFETY: the caller's promise.
+                return unsafe { self.find_or_adopt(raw, id) };
+            }
             return Err(invalid(format_args!(
                 "an earlier stream at {raw:?} was destroyed without stowage_retire_stream, and its \
                  work may still run; synchronize the device, then retire this handle"
@@ -173,13 +183,14 @@ impl Streams {
 
     pub fn retire(&self, raw: *mut c_void) -> Outcome {
         let known = self.by_handle.lock().get(&key(raw)).cloned();
-        if let Some(Adopted { stream, .. }) = known.filter(|known| !known.is_permanent) {
-            self.first.retire(&stream);
-            stream.retire()?;
-            self.by_handle
-                .lock()
-                .retain(|_, other| other.stream.id() != stream.id());
-        }
+        (known.filter(|known| !known.is_permanent))
+            .map_or(Ok(()), |known| self.forget(&known.stream))
+    }
+
+    fn forget(&self, stream: &Stream) -> Outcome {
+        self.first.retire(stream);
+        stream.retire()?;
+        (self.by_handle.lock()).retain(|_, other| other.stream.id() != stream.id());
         Ok(())
     }
 }

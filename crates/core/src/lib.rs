@@ -19,8 +19,8 @@ pub use driver::{
     OutOfMemory, Paging, Result, Size, Space, TexelFormat, Textures, Transfers, VirtualMemory,
 };
 pub use pool::{
-    Admission, Allocator, Array, Block, BlockPool, BlockRef, Buffer, Cache, Capture, Event,
-    Growable, Idle, IdleImage, Image, Need, Observer, Pool, PoolBuilder, RawBuffer, Request,
+    Admission, Allocator, Array, Block, BlockPool, BlockRef, Buffer, Cache, Capture, CaptureGuard,
+    Event, Growable, Idle, IdleImage, Image, Need, Observer, Pool, PoolBuilder, RawBuffer, Request,
     Reservation, SharedBuffer, Span, SpanState, Stats,
 };
 pub use sync::{Lock, LockGuard};

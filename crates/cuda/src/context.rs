@@ -3,10 +3,10 @@
 use crate::driver::{Calls, Driver};
 use crate::error::{call, log};
 use crate::leftovers::{Leftovers, Release};
-use cudarc::driver::sys::{CUcontext, CUdevice};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUstream};
 use std::ffi::c_uint;
 use std::{fmt, ptr};
-use stowage_core::Result;
+use stowage_core::{Lock, Result};
 
 const CAPTURE_MODE_RELAXED: c_uint = 2;
 
@@ -17,6 +17,8 @@ pub(crate) struct Context {
     /// The device whose primary context this has retained. An adopted context has none.
     retained: Option<CUdevice>,
     leftovers: Leftovers,
+    /// Streams that are never destroyed, and so can be asked at any time whether they are captured.
+    pub permanent_streams: Lock<Vec<CUstream>>,
 }
 
 // SAFETY: a context may be current on any number of threads.
@@ -34,6 +36,7 @@ impl Context {
             raw,
             retained: Some(device),
             leftovers: Leftovers::default(),
+            permanent_streams: Lock::default(),
         })
     }
 
@@ -45,6 +48,7 @@ impl Context {
             raw,
             retained: None,
             leftovers: Leftovers::default(),
+            permanent_streams: Lock::default(),
         }
     }
 

@@ -96,12 +96,17 @@ entry_points! {
     IdCalls {
         cuStreamGetId(CUstream, *mut u64);
     }
+    /// New in CUDA 12.5.
+    ContextEventCalls {
+        cuCtxRecordEvent(CUcontext, CUevent);
+    }
 }
 
 pub(crate) struct Driver {
     pub calls: Calls,
     pub pages: Option<PageCalls>,
     pub ids: Option<IdCalls>,
+    pub context_events: Option<ContextEventCalls>,
 }
 
 impl Driver {
@@ -129,6 +134,7 @@ impl Driver {
             })?,
             pages: PageCalls::find(library).ok(),
             ids: IdCalls::find(library).ok(),
+            context_events: ContextEventCalls::find(library).ok(),
         })
     }
 }

@@ -76,6 +76,7 @@ impl Cuda {
             let name = String::from_utf8_lossy(name);
             let mut info = DeviceInfo::new("cuda", ordinal, &name, total as u64);
             info.survives_fork = false;
+            info.free_may_wait = true;
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
                 info.paging = paging(context.driver, ordinal);
             }

@@ -45,6 +45,34 @@ impl Cuda {
         (self.context).run(|calls| unsafe { call!(calls, cuCtxSynchronize()) })
     }
 
+    /// From now on, the device's freed memory changes stream or goes back to the driver only when all
+    /// work that the context had at the free has finished, on any stream. Engines' adaptors call it.
+    ///
+    /// Asking about that work voids any capture in the context. So Stowage must hear of each one:
+    /// by a [`Capture`](stowage_core::Capture), by [`Stream::guard_capture`], or because the stream
+    /// is [watched](Self::watch_for_captures).
+    pub fn track_all_work(device: &Device) -> Result<()> {
+        let all_work = CudaStream::all_work(&Self::of(device)?.context);
+        // SAFETY: its fences are of the whole context, which all the device's streams are in.
+        unsafe { device.track_all_work::<Self>(all_work) }
+    }
+
+    /// Has [`track_all_work`](Self::track_all_work) ask nothing while this stream is captured.
+    ///
+    /// # Safety
+    /// The stream is never destroyed.
+    pub unsafe fn watch_for_captures(&self, stream: *mut c_void) {
+        let streams = &mut *self.context.permanent_streams.lock();
+        if !streams.contains(&stream.cast()) {
+            streams.push(stream.cast());
+        }
+    }
+
+    fn of(device: &Device) -> Result<&Self> {
+        (device.executor::<Self>())
+            .ok_or_else(|| invalid(format!("{} is not a CUDA device", device.info())))
+    }
+
     /// Takes on the caller's `CUstream` or `cudaStream_t`, and never destroys it. Null is the legacy
     /// default stream. The per-thread default stream is refused, as is a stream of another context.
     ///
@@ -53,8 +81,7 @@ impl Cuda {
     /// # Safety
     /// The stream stays alive until the result has been [retired](Stream::retire) without error.
     pub unsafe fn adopt_stream(device: &Device, stream: *mut c_void) -> Result<Stream> {
-        let cuda = (device.executor::<Self>())
-            .ok_or_else(|| invalid(format!("{} is not a CUDA device", device.info())))?;
+        let cuda = Self::of(device)?;
         // SAFETY: the caller's promise.
         let (stream, mut owner) = (unsafe { cuda.borrow(stream) }?, cuda.context.raw);
         // Asking might void a capture. Another context's stream then fails at its first fence.

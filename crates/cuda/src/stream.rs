@@ -9,7 +9,7 @@ use std::ffi::c_uint;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
-use stowage_core::Result;
+use stowage_core::{ErrorKind, Result};
 
 /// Not tied to the legacy stream, whose use would otherwise stall it or void its capture.
 const STREAM_NON_BLOCKING: c_uint = 1;
@@ -25,9 +25,17 @@ const LONGEST_NAP: Duration = Duration::from_millis(1);
 pub struct CudaStream {
     context: Arc<Context>,
     pub(crate) raw: CUstream,
-    owned: bool,
+    kind: Kind,
     /// Held for reading across each call on the stream.
     retired: RwLock<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Created,
+    Adopted,
+    /// It takes no work, and its fences cover that of the whole context.
+    AllWork,
 }
 
 /// A `CUevent`, recorded once.
@@ -35,6 +43,8 @@ pub struct CudaStream {
 pub struct CudaFence {
     context: Arc<Context>,
     raw: CUevent,
+    /// The driver could not record the context's work, so only waiting for all of it tells.
+    needs_synchronize: bool,
 }
 
 // SAFETY: the driver's calls are thread-safe, and the per-thread stream is never held here.
@@ -53,20 +63,24 @@ impl CudaStream {
             // SAFETY: the pointer is to a local.
             unsafe { call!(calls, cuStreamCreate(&mut raw, STREAM_NON_BLOCKING)) }
         })?;
-        Ok(Self::new(context, raw, true))
+        Ok(Self::new(context, raw, Kind::Created))
     }
 
     /// # Safety
     /// The stream is alive until the result is retired or dropped.
     pub(crate) unsafe fn adopt(context: &Arc<Context>, raw: CUstream) -> Self {
-        Self::new(context, raw, false)
+        Self::new(context, raw, Kind::Adopted)
     }
 
-    fn new(context: &Arc<Context>, raw: CUstream, owned: bool) -> Self {
+    pub(crate) fn all_work(context: &Arc<Context>) -> Self {
+        Self::new(context, ptr::null_mut(), Kind::AllWork)
+    }
+
+    fn new(context: &Arc<Context>, raw: CUstream, kind: Kind) -> Self {
         Self {
             context: context.clone(),
             raw,
-            owned,
+            kind,
             retired: RwLock::new(false),
         }
     }
@@ -89,14 +103,31 @@ impl CudaStream {
             let (context, mut raw) = (self.context.clone(), ptr::null_mut());
             // SAFETY: the pointer is to a local.
             unsafe { call!(calls, cuEventCreate(&mut raw, EVENT_DISABLE_TIMING)) }?;
-            let fence = CudaFence { context, raw };
-            // SAFETY: both handles are alive, and of one context.
-            unsafe { call!(calls, cuEventRecord(fence.raw, self.raw)) }?;
+            let mut fence = CudaFence {
+                context,
+                raw,
+                needs_synchronize: false,
+            };
+            // SAFETY: the handles are alive, and of one context.
+            let recorded = unsafe {
+                match (self.kind, &self.context.driver.context_events) {
+                    (Kind::AllWork, None) => None,
+                    (Kind::AllWork, Some(calls)) => {
+                        Some(call!(calls, cuCtxRecordEvent(self.context.raw, raw)))
+                            .filter(|result| !is_unsupported(result))
+                    }
+                    _ => Some(call!(calls, cuEventRecord(raw, self.raw))),
+                }
+            };
+            fence.needs_synchronize = recorded.transpose()?.is_none();
             Ok(fence)
         })
     }
 
     pub(crate) fn order_after(&self, fence: &CudaFence) -> Result<()> {
+        if fence.needs_synchronize {
+            return fence.wait(Duration::MAX).map(drop);
+        }
         self.run(|calls| {
             // SAFETY: both handles are alive.
             unsafe { call!(calls, cuStreamWaitEvent(self.raw, fence.raw, 0)) }
@@ -104,9 +135,22 @@ impl CudaStream {
     }
 
     pub(crate) fn is_capturing(&self) -> Result<bool> {
-        // SAFETY: `run` keeps the stream alive.
-        self.run(|calls| unsafe { is_capturing(calls, self.raw) })
+        let others = match self.kind {
+            Kind::AllWork => self.context.permanent_streams.lock().clone(),
+            _ => Vec::new(),
+        };
+        self.run(|calls| {
+            let mut streams = others.into_iter().chain([self.raw]);
+            // SAFETY: `run` keeps this stream alive, and the others are never destroyed.
+            streams.try_fold(false, |any, raw| {
+                Ok(any || unsafe { is_capturing(calls, raw) }?)
+            })
+        })
     }
+}
+
+fn is_unsupported(result: &Result<()>) -> bool {
+    (result.as_ref()).is_err_and(|error| error.kind() == ErrorKind::Unsupported)
 }
 
 /// # Safety
@@ -124,8 +168,15 @@ pub(crate) unsafe fn is_capturing(calls: &Calls, stream: CUstream) -> Result<boo
 impl CudaFence {
     /// Polls, because the driver has no wait with a timeout.
     pub(crate) fn wait(&self, timeout: Duration) -> Result<bool> {
+        if self.needs_synchronize && timeout.is_zero() {
+            return Ok(false);
+        }
         let start = Instant::now();
         self.context.run(|calls| {
+            if self.needs_synchronize {
+                // SAFETY: it takes no argument.
+                return unsafe { call!(calls, cuCtxSynchronize()) }.map(|()| true);
+            }
             loop {
                 // SAFETY: the event is alive.
                 match unsafe { (calls.cuEventQuery)(self.raw) } {
@@ -148,7 +199,7 @@ impl CudaFence {
 
 impl Drop for CudaStream {
     fn drop(&mut self) {
-        if self.owned {
+        if self.kind == Kind::Created {
             log(self.context.run(|calls| {
                 // SAFETY: it is ours, and not used again. Its pending work still runs.
                 unsafe { call!(calls, cuStreamDestroy_v2(self.raw)) }

@@ -29,6 +29,9 @@ impl Direct {
     /// Takes the smallest idle region that fits and that the stream may use, if it has at most
     /// `most` bytes.
     pub fn reuse(&self, need: &Need<'_>, most: u64) -> Option<Block> {
+        if need.long_lived && self.heap.supply.is_for_graphs() {
+            return None;
+        }
         self.heap.with(|heap, in_use| {
             let spare = heap
                 .candidates(need, crate::heap::Effort::LastResort)

@@ -57,8 +57,8 @@ unsafe impl Allocator for FreeList {
         }
         // The new buffer replaces one that was too small. Replacing one that was too large would
         // make a steady workload exchange the two for ever.
-        let mut first = true;
-        heap.release_spares_below(exact, |_| std::mem::take(&mut first))?;
+        let mut may_replace = !supply.device().info().free_may_wait;
+        heap.release_spares_below(exact, |_| std::mem::take(&mut may_replace))?;
         heap.release_spares(|_| supply.round_size(size) > supply.room())?;
         self.0.take_new(need, [exact, size, most])
     }

@@ -70,11 +70,11 @@ pub use builder::PlatformBuilder;
 pub use bytemuck::Pod;
 pub use platform::Platform;
 pub use stowage_core::{
-    Admission, Array, Awake, BlockPool, BlockRef, Budget, Buffer, Capture, Cause, Charge, Contents,
-    Device, DeviceInfo, Error, ErrorKind, Event, Evictor, Growable, Holder, Image, ImageDesc,
-    ImageLayout, Metrics, Observer, OutOfMemory, Pool, PoolBuilder, Pressure, RawBuffer, Request,
-    Reservation, Result, SharedBuffer, Size, SleepableBudget, Space, Span, SpanState, Stats,
-    Stream, StreamEvent, StreamId, TexelFormat, Usage,
+    Admission, Array, Awake, BlockPool, BlockRef, Budget, Buffer, Capture, CaptureGuard, Cause,
+    Charge, Contents, Device, DeviceInfo, Error, ErrorKind, Event, Evictor, Growable, Holder,
+    Image, ImageDesc, ImageLayout, Metrics, Observer, OutOfMemory, Pool, PoolBuilder, Pressure,
+    RawBuffer, Request, Reservation, Result, SharedBuffer, Size, SleepableBudget, Space, Span,
+    SpanState, Stats, Stream, StreamEvent, StreamId, TexelFormat, Usage,
 };
 #[cfg(feature = "cuda")]
 #[doc(inline)]

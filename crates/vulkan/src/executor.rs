@@ -114,6 +114,10 @@ unsafe impl Executor for Vulkan {
         stream.record_fence()
     }
 
+    fn is_submitted(&self, fence: &VulkanFence) -> bool {
+        fence.is_submitted()
+    }
+
     fn wait_fence(&self, fence: &VulkanFence, timeout: Duration) -> Result<bool> {
         fence.wait(timeout)
     }

@@ -192,6 +192,11 @@ impl Drop for Loan<'_> {
 }
 
 impl VulkanFence {
+    /// An engine announces its timeline's values before it submits them, if it ever does.
+    pub(crate) fn is_submitted(&self) -> bool {
+        (self.lane.as_ref()).is_some_and(|lane| !lane.owes(self.value))
+    }
+
     pub(crate) fn wait(&self, timeout: Duration) -> Result<bool> {
         // The engine's own thread may be waiting, or may have failed to submit.
         if let Some(lane) = self.lane.as_ref().filter(|lane| lane.owes(self.value))

@@ -7,16 +7,24 @@ use crate::handles::{create, destroy};
 use crate::status::{StowageStatus, call, given};
 use std::mem::MaybeUninit;
 use stowage::cuda::Cuda;
-use stowage::{Capture, ErrorKind, Space};
+use stowage::{CaptureGuard, ErrorKind, Space};
 
 /// A graph's capture that is under way.
 #[derive(Debug)]
 pub struct StowageAdaptorCapture {
-    _open: Capture,
+    _guard: CaptureGuard,
 }
 
-/// Call it before a graph's capture begins. It trims the device, which then gives nothing back to
-/// the driver and asks nothing of `stream`. That is NULL for a stream which the device does not know.
+/// Call it before an engine's first request to a CUDA device. Freed memory then changes stream, or
+/// goes back to the driver, only when all work that the device had at the free has finished. No
+/// stream need be retired.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_adaptor_track_all_work(device: &StowageDevice) -> StowageStatus {
+    call(|| Ok(Cuda::track_all_work(device.pool.device())?))
+}
+
+/// Call it before a graph's capture begins. The device then gives nothing back to the driver, and
+/// asks nothing of `stream`. That is NULL for a stream which the device does not know.
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_adaptor_capture_begin(
     device: &StowageDevice,
@@ -29,7 +37,7 @@ pub extern "C" fn stowage_adaptor_capture_begin(
             None => device.pool.device().default_stream()?,
         };
         Ok(StowageAdaptorCapture {
-            _open: device.family.hold_still(&stream)?,
+            _guard: stream.guard_capture()?,
         })
     })
 }

@@ -160,6 +160,10 @@ unsafe impl<E: Executor> Executor for Watched<E> {
         self.inner.record_fence(stream)
     }
 
+    fn is_submitted(&self, fence: &E::Fence) -> bool {
+        self.inner.is_submitted(fence)
+    }
+
     fn wait_fence(&self, fence: &E::Fence, timeout: Duration) -> Result<bool> {
         self.inner.wait_fence(fence, timeout)
     }

@@ -22,6 +22,7 @@ pub(crate) struct Account {
     pub gate: Arc<Gate>,
     /// Whether its pool has reserved addresses.
     pub pages: Arc<AtomicBool>,
+    pub is_for_graphs: bool,
 }
 
 impl Account {
@@ -33,6 +34,7 @@ impl Account {
             parent: parent.clone(),
             gate: Arc::default(),
             pages: Arc::default(),
+            is_for_graphs: false,
         }
     }
 

@@ -27,6 +27,8 @@ pub(super) struct Survey<'a> {
     outside: u64,
     held: u64,
     pub cause: Cause,
+    /// The request might fit once the device has finished with what was freed.
+    pub is_draining: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -37,9 +39,10 @@ impl<'a> Survey<'a> {
             .filter(|ledger| !by_driver && ledger.limit_bytes().is_some())
             .min_by_key(|ledger| ledger.room());
         let ledger = tightest.unwrap_or(device.ledger(account.space));
-        let mut census = Census::default();
+        let (mut census, mut has_pending) = (Census::default(), false);
         for tenant in device.0.connection.tenants.under(ledger) {
             let one = tenant.census();
+            has_pending |= one.is_draining();
             census.live_bytes += one.live_bytes;
             census.named_bytes += one.named_bytes;
             census.pending_bytes += one.pending_bytes;
@@ -76,6 +79,8 @@ impl<'a> Survey<'a> {
             outside,
             held,
             cause,
+            is_draining: cause == Cause::PendingStreams
+                || has_pending && taken + size <= capacity && device.0.gate.is_open(),
         }
     }
 

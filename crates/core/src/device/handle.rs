@@ -1,5 +1,6 @@
 //! A device, as callers hold it.
 
+use super::backlog::Backlog;
 use super::callbacks::{Callbacks, Evictor, Pressure};
 use super::connection::Connection;
 use super::gate::Gate;
@@ -8,14 +9,14 @@ use super::mark::StreamId;
 use super::metrics::Metrics;
 use super::queue::Queue;
 use super::retired_images::RetiredImages;
-use super::tenants::Coverage;
+use super::tenants::{Coverage, Tenant};
 use super::timeline::Timelines;
 use crate::driver::{DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout};
 use crate::driver::{ImageObject, Result, Size, Space};
 use crate::sync::{Lock, Naps, stay_loaded};
 use std::any::Any;
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,7 @@ pub(crate) struct DeviceCore {
     pub gate: Gate,
     pub default_stream: StreamId,
     retry_timeout_nanos: AtomicU64,
+    has_set_timeout: AtomicBool,
     pub(super) callbacks: Callbacks,
     pub(super) queue: Queue,
     retired_images: RetiredImages,
@@ -64,10 +66,11 @@ impl Device {
             gate: Gate::default(),
             default_stream: StreamId::unique()?,
             retry_timeout_nanos: AtomicU64::new(1_000_000_000),
+            has_set_timeout: AtomicBool::new(false),
             callbacks: Callbacks::default(),
             queue: Queue::default(),
             retired_images: RetiredImages::default(),
-            timelines: Timelines::new(connection.clone()),
+            timelines: Timelines::new(connection.clone(), StreamId::unique()?),
             connection,
         })))
     }
@@ -129,11 +132,19 @@ impl Device {
         )
     }
 
-    /// Sets how long a request with retry waits for memory, and a trim for streams. The default
-    /// is one second, and anything over a day counts as a day.
+    /// Sets how long a request with retry waits for memory, and a trim for streams. Anything over a
+    /// day counts as a day.
+    ///
+    /// If it is never set, both wait for work that the device has been given, however long that
+    /// takes, and one second for anything else.
     pub fn set_retry_timeout(&self, timeout: Duration) {
         let nanos = timeout.min(LONGEST_TIMEOUT).as_nanos() as u64;
         self.0.retry_timeout_nanos.store(nanos, Relaxed);
+        self.0.has_set_timeout.store(true, Relaxed);
+    }
+
+    pub(super) fn has_set_timeout(&self) -> bool {
+        self.0.has_set_timeout.load(Relaxed)
     }
 
     /// How long a request with retry waits for memory.
@@ -169,9 +180,11 @@ impl Device {
         self.0.callbacks.add_evictor(rank, Arc::new(evict))
     }
 
-    /// Gives the idle memory of every pool back to the driver.
+    /// Gives the idle memory of every pool back to the driver. It waits for streams as
+    /// [`set_retry_timeout`](Self::set_retry_timeout) describes.
     pub fn trim(&self) -> Result<()> {
-        self.trim_within(self.retry_timeout())
+        let is_waiting = || self.has_pending_frees();
+        self.trim_patiently(|patience| self.trim_within(patience), is_waiting)
     }
 
     /// Whether a driver call has reported the device lost.
@@ -230,19 +243,35 @@ impl Device {
         }
     }
 
+    fn tenants(&self) -> impl Iterator<Item = Arc<dyn Tenant>> {
+        [Space::Device, Space::Pinned]
+            .into_iter()
+            .flat_map(|space| self.0.connection.tenants.under(self.ledger(space)))
+    }
+
     pub(crate) fn has_pending_frees(&self) -> bool {
-        let tenants = self.0.connection.tenants.under(self.ledger(Space::Device));
-        tenants
-            .iter()
-            .any(|tenant| tenant.census().pending_bytes != 0)
+        self.tenants().any(|tenant| tenant.census().is_draining())
+    }
+
+    /// Calls `trim` with the retry timeout. If the caller set none, it goes on while the trim
+    /// `is_waiting` for a device that is at work.
+    pub(crate) fn trim_patiently(
+        &self,
+        trim: impl Fn(Duration) -> Result<()>,
+        is_waiting: impl Fn() -> bool,
+    ) -> Result<()> {
+        trim(self.retry_timeout())?;
+        let mut backlog = Backlog::new(&self.0.timelines);
+        while !self.has_set_timeout() && is_waiting() && backlog.wait() {
+            trim(Duration::ZERO)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn trim_within(&self, patience: Duration) -> Result<()> {
         self.0.connection.check_process()?;
         self.0.retired_images.destroy(&self.0.timelines, patience);
-        [Space::Device, Space::Pinned]
-            .into_iter()
-            .flat_map(|space| self.0.connection.tenants.under(self.ledger(space)))
+        self.tenants()
             .map(|tenant| tenant.trim(0, patience))
             .fold(Ok(()), Result::and)
     }
@@ -264,16 +293,17 @@ impl Device {
 
     /// Trims the pools under a ledger, no more than it takes for it to hold `target` bytes.
     pub(super) fn shed(&self, ledger: &Ledger, target: u64) -> Result<()> {
-        for patience in [Duration::ZERO, self.retry_timeout()] {
+        let shed = |patience| {
             for tenant in self.0.connection.tenants.under(ledger) {
                 let excess = ledger.held().saturating_sub(target);
-                if excess == 0 {
-                    return Ok(());
+                if excess != 0 {
+                    tenant.trim(tenant.ledger().held().saturating_sub(excess), patience)?;
                 }
-                tenant.trim(tenant.ledger().held().saturating_sub(excess), patience)?;
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        shed(Duration::ZERO)?;
+        self.trim_patiently(shed, || ledger.held() > target && self.has_pending_frees())
     }
 
     pub(super) fn move_limit(&self, ledger: &Ledger, limit: Option<Limit>) -> Result<()> {
@@ -296,7 +326,7 @@ impl Drop for DeviceCore {
     fn drop(&mut self) {
         if self.connection.is_cut_off() {
             // Dropping the executor, a stream, a fence or an image would call the driver.
-            let none = Timelines::new(self.connection.clone());
+            let none = Timelines::new(self.connection.clone(), StreamId::NONE);
             std::mem::forget(std::mem::replace(&mut self.timelines, none));
             std::mem::forget(std::mem::take(&mut self.retired_images));
         } else if let Err(error) = self.timelines.synchronize() {

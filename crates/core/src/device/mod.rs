@@ -3,6 +3,7 @@
 mod account;
 mod address_space;
 mod attempt;
+mod backlog;
 mod budget;
 mod callbacks;
 mod connection;

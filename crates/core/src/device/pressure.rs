@@ -69,7 +69,7 @@ impl<R: Requester> Search<'_, R> {
         }
         let mut wait = Wait::new(self.account, self.ask);
         while !wait.begin_try() {
-            wait.nap();
+            wait.nap(false);
         }
         self.first_attempts()?;
         wait.end_try();
@@ -94,12 +94,13 @@ impl<R: Requester> Search<'_, R> {
             if is_last {
                 return Continue(());
             }
-            if !self.ask.waits_for_threads && self.cause() != Some(Cause::PendingStreams) {
+            let is_draining = self.survey().is_some_and(|survey| survey.is_draining);
+            if !self.ask.waits_for_threads && !is_draining {
                 // The streams may have finished just now.
                 return self.reclaim_and_attempt(false).map_continue(drop);
             }
             wait.note_live_bytes(self.rivals_live_bytes());
-            wait.nap();
+            wait.nap(is_draining);
         }
     }
 
@@ -152,10 +153,10 @@ impl<R: Requester> Search<'_, R> {
         let whole = self.account.device.ledger(self.account.space);
         for evict in device.callbacks.evictors() {
             loop {
-                let may_wait = !wait.is_over();
-                if !self.could_use_eviction(may_wait) {
+                if !self.could_use_eviction(!wait.is_over()) {
                     return Continue(());
                 }
+                let may_wait = !wait.has_timed_out();
                 let (live, changes) = (self.live_bytes(whole), self.changes());
                 if !callbacks::run(|| evict(&self.pressure())) {
                     break;
@@ -174,15 +175,19 @@ impl<R: Requester> Search<'_, R> {
 
     /// Evicting more is no use when enough is already on its way back, or nothing can be released.
     fn could_use_eviction(&self, may_wait: bool) -> bool {
-        match self.cause() {
+        match self.survey().map(|survey| survey.cause) {
             Some(Cause::PendingStreams) => !may_wait,
             Some(Cause::GraphCapture) => self.account.device.0.gate.is_open(),
             _ => true,
         }
     }
 
-    fn cause(&self) -> Option<Cause> {
-        Some(Survey::new(self.account, self.ask.size, self.refusal.as_ref()?).cause)
+    fn survey(&self) -> Option<Survey<'_>> {
+        Some(Survey::new(
+            self.account,
+            self.ask.size,
+            self.refusal.as_ref()?,
+        ))
     }
 
     fn rivals_live_bytes(&self) -> u64 {

@@ -41,13 +41,33 @@ impl Device {
     /// The stream belongs to this device, runs its work in order, and stays valid until it has
     /// been [retired](Stream::retire) without error.
     pub unsafe fn adopt_stream<E: Executor>(&self, stream: E::Stream) -> Result<Stream> {
-        if self.executor::<E>().is_none() {
-            return Err(Error::invalid(format!(
+        Ok(self.add_stream(StreamId::unique()?, self.own_native::<E>(stream)?))
+    }
+
+    /// From now on, freed memory changes stream or goes back to the driver only when all work that
+    /// the device had at the free has finished. That suits programs which use memory on streams that
+    /// they never declare. Backends wrap this in a safe call.
+    ///
+    /// # Safety
+    /// A fence that is recorded on `all_work` covers the work of every stream of this device.
+    pub unsafe fn track_all_work<E: Executor>(&self, all_work: E::Stream) -> Result<()> {
+        (self.0.timelines).track_all_work(self.own_native::<E>(all_work)?);
+        Ok(())
+    }
+
+    /// Whether [`track_all_work`](Self::track_all_work) has been called.
+    pub fn tracks_all_work(&self) -> bool {
+        self.0.timelines.tracks_all_work()
+    }
+
+    fn own_native<E: Executor>(&self, stream: E::Stream) -> Result<Box<Native>> {
+        match self.executor::<E>() {
+            Some(_) => Ok(Box::new(stream)),
+            None => Err(Error::invalid(format!(
                 "the stream is of another backend than {}",
                 self.info()
-            )));
+            ))),
         }
-        Ok(self.add_stream(StreamId::unique()?, Box::new(stream)))
     }
 
     fn create_native(&self) -> Result<Box<Native>> {

@@ -109,9 +109,16 @@ impl Supply {
         self.0.may_release()
     }
 
-    /// Notes the work queued on a stream so far. It makes no driver call.
+    /// Whether captured graphs run on this memory. Each overwrites the temporaries of all, so a
+    /// [long-lived](crate::Need::long_lived) block must never lie where a temporary has been.
+    pub fn is_for_graphs(&self) -> bool {
+        self.0.is_for_graphs
+    }
+
+    /// Notes the work that may still touch what a stream has freed: its own so far, or
+    /// [all the device's](Device::track_all_work). It makes no driver call.
     pub fn mark(&self, stream: StreamId) -> Mark {
-        self.0.device.0.timelines.mark(stream)
+        self.0.device.0.timelines.mark_free(stream)
     }
 
     /// Waits up to `timeout` for the work before a mark, recording a fence if none covers it. Do

@@ -40,6 +40,13 @@ pub(crate) struct Census {
     pub graph_bytes: u64,
 }
 
+impl Census {
+    /// Whether it has memory that only waits for streams. What a graph's pool has freed stays there.
+    pub fn is_draining(&self) -> bool {
+        self.pending_bytes != 0 && self.graph_bytes == 0
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Coverage {
     All,

@@ -5,11 +5,13 @@
 //!
 //! Whoever calls the driver on a stream holds a [`Visit`]. Opening a capture and retiring the
 //! stream both bar new visits and wait for those under way, so neither lands in the middle of one.
+//!
+//! A device may also have a timeline of *all work*, whose fences cover every stream, known or not.
 
 use super::connection::Connection;
 use super::mark::{Mark, StreamId};
 use crate::driver::{Error, Native, Result};
-use crate::sync::{AtomicU64, Lock, Naps, UnderWay};
+use crate::sync::{AtomicBool, AtomicU64, Lock, Naps, UnderWay};
 use foldhash::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -25,6 +27,10 @@ pub(crate) struct Timelines {
     clock: AtomicU64,
     /// A stream that is not here has finished all its work.
     streams: Lock<HashMap<StreamId, Arc<Timeline>>>,
+    /// A capture of any stream counts as a capture of this one too.
+    all_work: Arc<Timeline>,
+    /// Whether `all_work` has a stream behind it.
+    tracks_all_work: AtomicBool,
     /// Last, so that streams and fences are dropped before their executor.
     connection: Arc<Connection>,
 }
@@ -93,19 +99,32 @@ impl Timeline {
     pub fn native(&self) -> Option<Arc<Native>> {
         self.state.lock().native.clone()
     }
-
-    pub fn end_capture(&self) {
-        self.state.lock().captures -= 1;
-    }
 }
 
 impl Timelines {
-    pub fn new(connection: Arc<Connection>) -> Self {
+    pub fn new(connection: Arc<Connection>, all_work: StreamId) -> Self {
         Self {
             clock: AtomicU64::new(0),
             streams: Lock::default(),
+            all_work: Arc::new(Timeline {
+                id: all_work,
+                state: Lock::default(),
+            }),
+            tracks_all_work: AtomicBool::new(false),
             connection,
         }
+    }
+
+    /// The first call counts.
+    pub(super) fn track_all_work(&self, native: Box<Native>) {
+        let (all_work, native) = (&self.all_work, Arc::from(native));
+        (all_work.state.lock().native).get_or_insert_with(|| Arc::clone(&native));
+        self.streams.lock().insert(all_work.id, all_work.clone());
+        self.tracks_all_work.store(true, SeqCst);
+    }
+
+    pub fn tracks_all_work(&self) -> bool {
+        self.tracks_all_work.load(SeqCst)
     }
 
     pub fn mark(&self, stream: StreamId) -> Mark {
@@ -113,9 +132,43 @@ impl Timelines {
         Mark { stream, tick }
     }
 
+    /// What memory that `stream` has freed waits for, before another stream or the driver gets it.
+    pub fn mark_free(&self, stream: StreamId) -> Mark {
+        match self.tracks_all_work() {
+            true => self.mark(self.all_work.id),
+            false => self.mark(stream),
+        }
+    }
+
     pub fn mark_all(&self) -> Vec<Mark> {
+        if self.tracks_all_work() {
+            return vec![self.mark(self.all_work.id)];
+        }
         let streams = self.streams.lock();
         streams.keys().map(|&id| self.mark(id)).collect()
+    }
+
+    /// For each stream that somebody has asked about in vain, a mark under its newest fence.
+    pub(super) fn fenced_marks(&self) -> Vec<Mark> {
+        let all: Vec<_> = self.streams.lock().values().cloned().collect();
+        let newest = |timeline: Arc<Timeline>| {
+            let state = timeline.state.lock();
+            let tick = state.fences.iter().map(|one| one.covers_below).max()? - 1;
+            let stream = timeline.id;
+            Some(Mark { stream, tick })
+        };
+        all.into_iter().filter_map(newest).collect()
+    }
+
+    /// Waits up to `timeout`, and says whether the device is still at the work before a mark. Work
+    /// that somebody has yet to submit does not count, since it might never end.
+    pub(super) fn is_running(&self, mark: Mark, timeout: Duration) -> bool {
+        self.get(mark.stream).is_some_and(|timeline| {
+            let cover = timeline.state.lock().known_cover(mark.tick);
+            matches!(cover, Some(Cover::Fence(fence))
+                if self.connection.calls.is_submitted(&*fence.native)
+                    && matches!(self.wait_fence(&timeline, &fence, timeout), Ok(false)))
+        })
     }
 
     pub fn get(&self, stream: StreamId) -> Option<Arc<Timeline>> {
@@ -171,6 +224,9 @@ impl Timelines {
         if let Some((timeline, fence)) = self.unpassed_fence(mark)? {
             while !self.wait_fence(&timeline, &fence, Duration::from_secs(1))? {
                 self.connection.check_alive()?;
+                if timeline.id == self.all_work.id && timeline.state.lock().captures != 0 {
+                    return Err(capturing());
+                }
             }
         }
         Ok(())
@@ -196,10 +252,17 @@ impl Timelines {
         connection.watch(connection.calls.order_after(stream, &*fence.native))
     }
 
-    /// Must be undone by [`Timeline::end_capture`], even if it fails.
+    /// Must be undone by [`end_capture`](Self::end_capture), even if it fails.
     pub fn begin_capture(&self, timeline: &Timeline) -> Result<()> {
-        timeline.state.lock().captures += 1;
-        self.once_alone(timeline, |_| ())
+        let both = [timeline, &*self.all_work];
+        both.iter().for_each(|one| one.state.lock().captures += 1);
+        both.iter().try_for_each(|one| self.once_alone(one, |_| ()))
+    }
+
+    pub fn end_capture(&self, timeline: &Timeline) {
+        for one in [timeline, &*self.all_work] {
+            one.state.lock().captures -= 1;
+        }
     }
 
     /// Waits until no other thread is in a call on the stream, and then changes its state.
@@ -356,6 +419,14 @@ impl Timelines {
 
     fn wait_fence(&self, timeline: &Timeline, fence: &Fence, timeout: Duration) -> Result<bool> {
         let connection = &self.connection;
+        // Waiting for all work may be a call on the whole device, which would void a capture.
+        let _visit = match timeline.id == self.all_work.id && !timeout.is_zero() {
+            true => match &mut *timeline.state.lock() {
+                state if state.captures != 0 => return Ok(false),
+                state => state.visit(timeline),
+            },
+            false => None,
+        };
         if !connection.watch(connection.calls.wait_fence(&*fence.native, timeout))? {
             return Ok(false);
         }

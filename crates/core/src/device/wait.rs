@@ -1,6 +1,7 @@
 //! One request's time of waiting for memory, and its place in the queue.
 
 use super::account::Account;
+use super::backlog::Backlog;
 use super::callbacks::is_in_callback;
 use super::explain::Ask;
 use super::handle::LONGEST_TIMEOUT;
@@ -13,6 +14,12 @@ pub(super) struct Wait<'a> {
     size: u64,
     timeout: Duration,
     start: Instant,
+    /// Whether the caller set the timeout. If not, the request outlasts it while the device works.
+    is_strict: bool,
+    is_overtime_allowed: bool,
+    /// It waits only for the device, and so needs no time to pass first.
+    skips_threads: bool,
+    backlog: Backlog<'a>,
     queues: bool,
     ticket: Option<Ticket<'a>>,
     /// `None` until the first.
@@ -24,7 +31,12 @@ impl<'a> Wait<'a> {
         let timeout = ask
             .timeout
             .unwrap_or_else(|| account.device.retry_timeout());
+        let is_strict = ask.timeout.is_some() || account.device.has_set_timeout();
         let mut wait = Self {
+            is_strict,
+            is_overtime_allowed: !is_strict,
+            skips_threads: !ask.waits_for_threads,
+            backlog: Backlog::new(&account.device.0.timelines),
             account,
             size: ask.size,
             timeout: timeout.min(LONGEST_TIMEOUT),
@@ -40,14 +52,18 @@ impl<'a> Wait<'a> {
         wait
     }
 
-    pub fn is_over(&self) -> bool {
+    pub fn has_timed_out(&self) -> bool {
         self.start.elapsed() >= self.timeout
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.has_timed_out() && !self.is_overtime_allowed
     }
 
     /// A request whose time is up tries out of turn, so that none fails with memory to spare.
     pub fn begin_try(&self) -> bool {
         let is_its_turn = |ticket: &Ticket<'_>| ticket.begin_try(&self.account.ledger);
-        self.ticket.as_ref().is_none_or(is_its_turn) || self.is_over()
+        self.ticket.as_ref().is_none_or(is_its_turn) || self.has_timed_out()
     }
 
     /// Comes before any callback, which may wait for a thread that is in the queue.
@@ -64,14 +80,25 @@ impl<'a> Wait<'a> {
         }
     }
 
-    pub fn nap(&mut self) {
+    /// `is_draining` says that the device is at work on freed memory which might serve.
+    pub fn nap(&mut self, is_draining: bool) {
         let meter = &self.account.device.0.connection.meter;
+        let left = self.timeout.saturating_sub(self.start.elapsed());
         let naps = self.naps.get_or_insert_with(|| {
             meter.waits.add();
             Naps::new()
         });
-        let left = self.timeout.saturating_sub(self.start.elapsed());
-        meter.time_waited.time(|| naps.park(left));
+        meter.time_waited.time(|| {
+            if left.is_zero() {
+                self.is_overtime_allowed = !self.is_strict && is_draining && self.backlog.wait();
+            } else {
+                if is_draining && self.skips_threads {
+                    // Some drivers' fences pass only in a wait. This one uses up no round.
+                    Backlog::new(&self.account.device.0.timelines).wait();
+                }
+                naps.park(left);
+            }
+        });
     }
 
     fn join_queue(&mut self) {

@@ -71,6 +71,7 @@ pub(crate) trait Calls: Any + Send + Sync {
     fn is_capturing(&self, stream: &Native) -> Result<bool>;
     fn record_fence(&self, stream: &Native) -> Result<Box<Native>>;
     fn wait_fence(&self, fence: &Native, timeout: Duration) -> Result<bool>;
+    fn is_submitted(&self, fence: &Native) -> bool;
     fn order_after(&self, stream: &Native, fence: &Native) -> Result<()>;
     fn has_transfers(&self) -> bool;
     unsafe fn transfer(&self, stream: &Native, transfer: Transfer<'_>) -> Result<()>;
@@ -144,6 +145,10 @@ impl<E: Executor> Calls for E {
 
     fn wait_fence(&self, fence: &Native, timeout: Duration) -> Result<bool> {
         Executor::wait_fence(self, typed(fence)?, timeout)
+    }
+
+    fn is_submitted(&self, fence: &Native) -> bool {
+        typed(fence).is_ok_and(|fence| Executor::is_submitted(self, fence))
     }
 
     fn order_after(&self, stream: &Native, fence: &Native) -> Result<()> {

@@ -64,6 +64,13 @@ pub unsafe trait Executor: Send + Sync + Sized + 'static {
     /// Waits up to `timeout` and says whether the fence has passed. A zero timeout only looks.
     fn wait_fence(&self, fence: &Self::Fence, timeout: Duration) -> Result<bool>;
 
+    /// Whether the device has been given all the work before a fence. If not, the fence might never
+    /// pass, so a request waits for it no longer than the retry timeout.
+    fn is_submitted(&self, fence: &Self::Fence) -> bool {
+        let _ = fence;
+        true
+    }
+
     /// Makes later work on `stream` wait for `fence`. By default the host waits instead.
     fn order_after(&self, stream: &Self::Stream, fence: &Self::Fence) -> Result<()> {
         let _ = stream;

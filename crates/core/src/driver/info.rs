@@ -48,6 +48,9 @@ pub struct DeviceInfo {
     /// A forked child can go on using the device. If not, as with every GPU driver, its calls there
     /// fail and its drops leave the driver alone. The default is true.
     pub survives_fork: bool,
+    /// Freeing an allocation may wait for all the device's work, as CUDA's does. That can deadlock
+    /// a collective, so pools then keep theirs until memory runs out or is trimmed.
+    pub free_may_wait: bool,
     /// How the device maps pages, if it has [`VirtualMemory`](crate::VirtualMemory).
     pub paging: Option<Paging>,
 }
@@ -65,6 +68,7 @@ impl DeviceInfo {
             region_alignment: 256,
             synchronous: false,
             survives_fork: true,
+            free_may_wait: false,
             paging: None,
         }
     }

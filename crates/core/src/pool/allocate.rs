@@ -84,7 +84,8 @@ fn order(request: &Request<'_>) -> Order {
         .timeout
         .map_or(PATIENCE, |timeout| timeout.min(PATIENCE));
     Order {
-        patience_micros: patience.subsec_micros() as u16 * u16::from(request.retry),
+        patience_micros: patience.subsec_micros() as u16
+            * u16::from(request.retry & request.waits_for_threads),
         has_own_timeout: request.timeout.is_some(),
         long_lived: request.long_lived,
     }

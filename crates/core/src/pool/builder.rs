@@ -19,6 +19,7 @@ pub struct PoolBuilder {
     pub(super) device: Device,
     budget: Option<Budget>,
     space: Space,
+    pub(super) is_for_graphs: bool,
     idle_timeout: Option<Duration>,
     options: Options,
 }
@@ -30,6 +31,7 @@ impl Pool {
             device: device.clone(),
             budget: None,
             space: Space::Device,
+            is_for_graphs: false,
             idle_timeout: None,
             options: Options::default(),
         }
@@ -111,7 +113,10 @@ impl PoolBuilder {
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let supply = Supply(Account::new(&self.device, self.space, parent));
+        let supply = Supply(Account {
+            is_for_graphs: self.is_for_graphs,
+            ..Account::new(&self.device, self.space, parent)
+        });
         let entries = Entries {
             allocate: allocate_from::<A>,
             free: free_to::<A>,

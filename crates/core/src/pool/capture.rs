@@ -23,7 +23,7 @@ const WAIT_FOR_OTHER_STREAMS: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 pub struct Capture {
     // Before the reservation, whose release waits for the stream.
-    open: Open,
+    open: CaptureGuard,
     reservation: Reservation,
 }
 
@@ -40,18 +40,33 @@ pub struct Reservation {
 #[derive(Debug)]
 struct Held(Pool);
 
+/// Keeps Stowage from spoiling a capture whose memory comes from elsewhere. While it lives, no
+/// fence is recorded on its stream and nothing on the device goes back to the driver.
 #[derive(Debug)]
-struct Open(Stream);
+#[must_use = "the capture is guarded until this is dropped"]
+pub struct CaptureGuard(Stream);
+
+impl Stream {
+    /// Call it before the driver's capture begins, and drop the result after that ends. It neither
+    /// trims nor waits for the device.
+    pub fn guard_capture(&self) -> Result<CaptureGuard> {
+        let (device, guard) = (&self.device().0, CaptureGuard(self.clone()));
+        device.gate.close();
+        device.timelines.begin_capture(self.timeline())?;
+        Ok(guard)
+    }
+}
 
 impl PoolBuilder {
     /// Opens a capture of `stream`, on a pool made as by [`build`](Self::build). It first
     /// trims the device's pools, since their idle memory could not reach the capture later.
     pub fn capture<A: Allocator>(
-        self,
+        mut self,
         stream: &Stream,
         make: impl FnOnce(Supply) -> Result<A>,
     ) -> Result<Capture> {
         make_room(&self.device, stream)?;
+        self.is_for_graphs = true;
         let pool = self.debug(false).build(make)?;
         pool.shared.graph_hold.begin(pool.shared.account());
         Capture::open(stream, Arc::new(Held(pool)))
@@ -60,23 +75,23 @@ impl PoolBuilder {
 
 fn make_room(device: &Device, stream: &Stream) -> Result<()> {
     stream.checked_order_on(device)?;
-    let patience = device.retry_timeout();
+    let (patience, timelines) = (device.retry_timeout(), &device.0.timelines);
+    let briefly = patience.min(WAIT_FOR_OTHER_STREAMS);
+    if device.info().free_may_wait && !timelines.all_pass(&timelines.mark_all(), briefly) {
+        return Ok(());
+    }
     if device.has_pending_frees() {
         // The stream cannot be asked once it is captured.
-        let timelines = &device.0.timelines;
         timelines.all_pass(&[timelines.mark(stream.id())], patience);
     }
-    (device.0.connection).log_failure(device.trim_within(patience.min(WAIT_FOR_OTHER_STREAMS)));
+    (device.0.connection).log_failure(device.trim_within(briefly));
     Ok(())
 }
 
 impl Capture {
     fn open(stream: &Stream, pool: Arc<Held>) -> Result<Self> {
-        let (device, open) = (&stream.device().0, Open(stream.clone()));
-        device.gate.close();
-        device.timelines.begin_capture(stream.timeline())?;
         Ok(Self {
-            open,
+            open: stream.guard_capture()?,
             reservation: Reservation {
                 kept: Vec::new(),
                 pool,
@@ -122,7 +137,7 @@ impl Reservation {
     /// The pool stays until the last of its reservations is dropped.
     ///
     /// Graphs that share a pool must never run at the same time. Whatever must survive another's
-    /// run is allocated as [`long_lived`](Request::long_lived), which `bfc` and `paged` keep apart
+    /// run is allocated as [`long_lived`](Request::long_lived), which every built-in pool keeps apart
     /// from scratch memory, and is not dropped while its graph may run.
     pub fn reopen(&self, stream: &Stream) -> Result<Capture> {
         make_room(self.pool.0.device(), stream)?;
@@ -130,9 +145,9 @@ impl Reservation {
     }
 }
 
-impl Drop for Open {
+impl Drop for CaptureGuard {
     fn drop(&mut self) {
-        self.0.timeline().end_capture();
+        self.0.device().0.timelines.end_capture(self.0.timeline());
         self.0.device().0.gate.open();
     }
 }

@@ -152,7 +152,7 @@ unsafe fn give_back(
     notes: Option<Box<Notes>>,
 ) -> Result<()> {
     let notes = notes.map_or_else(Notes::default, |notes| *notes);
-    let (mut streams, guard) = (notes.uses.into_inner(), notes.guard);
+    let (streams, guard) = (notes.uses.into_inner(), notes.guard);
     let outer = block.with_range(block.offset() - guard, block.size() + 2 * guard);
     let mut checked = Ok(());
     if notes.is_guarded {
@@ -164,14 +164,17 @@ unsafe fn give_back(
         // SAFETY: the caller's promise.
         unsafe { pool.names.remove(label, block.size) };
     }
-    if !pool.frees_at_once {
-        streams.push(block.stream);
-    }
-    if streams.is_empty() {
+    if streams.is_empty() && pool.frees_at_once {
         // SAFETY: no stream but its own has work on it, and the allocator accepts that.
         return checked.and(unsafe { pool.allocator.deallocate(outer) });
     }
-    let marks = streams.into_iter().map(|stream| pool.supply.mark(stream));
-    pool.deferred.push(outer, marks.collect());
+    let timelines = &pool.account().device.0.timelines;
+    let mut marks: Vec<_> = streams.into_iter().map(|id| timelines.mark(id)).collect();
+    if timelines.tracks_all_work() {
+        // An engine's own allocator records these now too. Later, a stream may be blocked or gone.
+        (marks.iter()).for_each(|&mark| _ = timelines.all_pass(&[mark], Duration::ZERO));
+    }
+    marks.extend((!pool.frees_at_once).then(|| pool.supply.mark(block.stream)));
+    pool.deferred.push(outer, marks);
     checked
 }

@@ -31,6 +31,11 @@ impl GraphHold {
         !matches!(*self.0.lock(), State::None)
     }
 
+    /// Whether it waits only for the graph's last launches.
+    pub fn is_ending(&self) -> bool {
+        matches!(*self.0.lock(), State::Until(_))
+    }
+
     /// Whether no graph can run on the memory any more, after waiting up to `patience`.
     pub fn has_ended(&self, account: &Account, patience: Duration) -> bool {
         let state = self.0.lock().clone();

@@ -52,10 +52,11 @@ impl Pool {
     }
 
     /// Gives idle memory back until at most `target` bytes are held, or none is left. It waits for
-    /// streams no longer than the device's [retry timeout](Device::set_retry_timeout).
+    /// streams as [`Device::set_retry_timeout`] describes.
     pub fn trim_to(&self, target: u64) -> Result<()> {
         self.shared.names.shrink();
-        self.shared.trim(target, self.device().retry_timeout())
+        let is_waiting = || self.held_bytes() > target && self.shared.census().is_draining();
+        (self.device()).trim_patiently(|patience| self.shared.trim(target, patience), is_waiting)
     }
 
     /// Gives the pool an [idle timeout](crate::PoolBuilder::idle_timeout), unless it has one. It is

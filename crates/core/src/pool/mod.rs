@@ -31,7 +31,7 @@ pub use blocks::{BlockPool, BlockRef};
 pub use buffer::{Array, Buffer, RawBuffer, SharedBuffer};
 pub use builder::PoolBuilder;
 pub use cache::Cache;
-pub use capture::{Capture, Reservation};
+pub use capture::{Capture, CaptureGuard, Reservation};
 pub use growable::Growable;
 pub use handle::Pool;
 pub use image::{IdleImage, Image};

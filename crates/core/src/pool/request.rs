@@ -97,8 +97,8 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// With false, the request waits only for streams to finish with memory that has been freed, and
-    /// neither for other threads to free more nor for its turn. PyTorch's own allocator does so.
+    /// With false, the request waits only if memory has run out, and then only for streams to finish
+    /// with what has been freed: not for other threads, nor for its turn. PyTorch's allocator does so.
     #[inline]
     pub fn wait_for_threads(self, waits_for_threads: bool) -> Self {
         Self {

@@ -249,15 +249,20 @@ impl Tenant for Shared {
             self.ledger(),
         );
         let in_use = live_bytes + idle.padding_bytes + ledger.outside();
+        let (unused, hold) = (ledger.held().saturating_sub(in_use), &self.graph_hold);
+        let (pending_bytes, graph_bytes) = match hold.is_ending() {
+            true => (unused, 0),
+            false => (
+                idle.pending_bytes + self.deferred.bytes(),
+                unused * u64::from(hold.is_held()),
+            ),
+        };
         Census {
             live_bytes,
             named_bytes: self.names.bytes(),
-            pending_bytes: idle.pending_bytes + self.deferred.bytes(),
+            pending_bytes,
             padding_bytes: idle.padding_bytes,
-            graph_bytes: match self.graph_hold.is_held() {
-                true => ledger.held().saturating_sub(in_use),
-                false => 0,
-            },
+            graph_bytes,
         }
     }
 

@@ -11,6 +11,7 @@ mod retirement;
 mod serving;
 mod strictness;
 mod tensors;
+mod waiting;
 
 use stowage_conformance::Suite;
 use stowage_core::ErrorKind;

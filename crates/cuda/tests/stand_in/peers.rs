@@ -34,7 +34,7 @@ fn a_peer_reaches_paged_memory_only_once_it_is_let_in() {
 }
 
 #[test]
-fn pools_count_what_the_driver_takes_and_only_bfc_waits_in_its_frees() {
+fn pools_count_what_the_driver_takes_and_wait_in_no_free() {
     for policy in [Policy::BFC, Policy::PAGED] {
         let driver = StandIn::load();
         let device = Device::new(Cuda::new(0).unwrap()).unwrap();
@@ -52,7 +52,7 @@ fn pools_count_what_the_driver_takes_and_only_bfc_waits_in_its_frees() {
             let _buffer = pool.allocate(size).unwrap();
             assert_eq!(pool.held_bytes() + 256, driver.used_bytes(0));
         }
-        assert_eq!(driver.waiting_frees() == 0, policy == Policy::PAGED);
+        assert_eq!(driver.waiting_frees(), 0);
         drop((other, pool, busy, device));
         driver.assert_clean();
     }

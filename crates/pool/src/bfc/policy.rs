@@ -1,6 +1,6 @@
 //! What the `bfc` pool does when no range fits, and when it holds too much.
 
-use super::rules::{EAGER_REQUESTS, Rules, Trades};
+use super::rules::{EAGER_REQUESTS, Rules, SMALL_REQUEST, Trades};
 use crate::heap::{Effort, Heap, Pooled, Refill, SharedHeap, decline};
 use crate::ranges::{NodeId, Spares};
 use std::time::Duration;
@@ -49,6 +49,7 @@ fn largest_within(supply: &Supply, bytes: u64) -> Option<u64> {
 unsafe impl Refill for Bfc {
     type State = Trades;
     const NAME: &str = "bfc";
+    const FREES_REGIONS: bool = true;
 
     fn heap(&self) -> &SharedHeap<Trades> {
         &self.heap
@@ -57,13 +58,15 @@ unsafe impl Refill for Bfc {
     fn refill(&self, need: &Need<'_>) -> Result<Block> {
         let (shared, supply) = (&self.heap, &self.heap.supply);
         let exact = shared.region_size_for(need)?;
+        let may_trade = !supply.device().info().free_may_wait;
         let (rules, could_wait) = shared.with(|heap, trades| {
             let rules = Rules::new(need.peak_live_bytes, supply.limit(), trades);
             (heap.spare_excess, heap.eager_requests) = (rules.spare_excess, EAGER_REQUESTS);
-            (
-                rules,
-                has_spares(heap) || heap.lanes.others_have_ranges(&heap.ranges, need.stream),
-            )
+            if !may_trade {
+                heap.any_spare_above = SMALL_REQUEST;
+            }
+            let is_shared = heap.lanes.others_have_ranges(&heap.ranges, need.stream);
+            (rules, may_trade && has_spares(heap) || is_shared)
         });
         let size = match need.exact {
             true => exact,
@@ -82,7 +85,9 @@ unsafe impl Refill for Bfc {
         if need.may_decline && too_much(held) {
             return Err(decline());
         }
-        shared.release_spares(too_much)?;
+        if may_trade || need.exact {
+            shared.release_spares(too_much)?;
+        }
         let has_traded = supply.held_bytes() < held;
         let region = shared.acquire(size, exact);
         shared.with(|heap, trades| {

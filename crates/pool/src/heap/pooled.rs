@@ -20,6 +20,8 @@ const LONG_LIVED: u32 = MAX_NODES;
 pub unsafe trait Refill: Send + Sync + 'static {
     type State: Send;
     const NAME: &str;
+    /// Whether a trim frees allocations of the driver, and does not only unmap pages.
+    const FREES_REGIONS: bool;
 
     fn heap(&self) -> &SharedHeap<Self::State>;
     /// Serves a checked request that [`SharedHeap::reuse`] has not.
@@ -44,14 +46,14 @@ pub struct Pooled<P> {
 }
 
 impl<P: Refill> Pooled<P> {
-    /// Without `keeps_lifetimes_apart`, the second heap is never used.
+    /// Without `keeps_lifetimes_apart`, the second heap is used only by graphs.
     pub fn new(heaps: [P; 2], keeps_lifetimes_apart: bool) -> Self {
         let supply = &heaps[0].heap().supply;
         Self {
             alignment: supply.device().info().alignment,
             largest: supply.largest_region(),
+            keeps_lifetimes_apart: keeps_lifetimes_apart || supply.is_for_graphs(),
             heaps,
-            keeps_lifetimes_apart,
             has_long_lived: AtomicBool::new(false),
             caches: ThreadCaches::new(),
         }
@@ -124,9 +126,12 @@ impl<P: Refill> Pooled<P> {
         // What the other kind has left idle goes before the peak rises.
         let ceiling = supply.peak_held_bytes().max(need.peak_live_bytes);
         let ceiling = ceiling.min(supply.held_bytes().saturating_add(supply.room()));
-        other.trim(ceiling.saturating_sub(need.size), need.patience)?;
+        if !(P::FREES_REGIONS && supply.device().info().free_may_wait) {
+            other.trim(ceiling.saturating_sub(need.size), need.patience)?;
+        }
         let mut result = own.refill(need);
         if is_refusal(&result)
+            && !supply.is_for_graphs()
             && !need.may_decline
             && other.heap().look(|heap, _| heap.largest().next().is_some())
         {

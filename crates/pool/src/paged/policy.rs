@@ -290,6 +290,7 @@ impl Paged {
 unsafe impl Refill for Paged {
     type State = Pages;
     const NAME: &str = "paged";
+    const FREES_REGIONS: bool = false;
 
     fn heap(&self) -> &SharedHeap<Pages> {
         &self.heap

@@ -3,6 +3,7 @@
 mod best_backend;
 mod budgets;
 mod buffers;
+mod busy_device;
 mod capture;
 mod counters;
 mod debug;

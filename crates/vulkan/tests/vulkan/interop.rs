@@ -139,6 +139,31 @@ fn a_read_on_another_stream_waits_for_the_engines_value() {
 }
 
 #[test]
+fn a_request_gives_up_on_work_that_was_announced_and_never_submitted() {
+    validated(|builder| {
+        let owner = builder.build(0).unwrap();
+        let engine = Engine::new(&owner);
+        let device = adopt(&owner, engine.queue());
+        (device.set_limit(stowage_core::Space::Device, Some(8 << 20))).unwrap();
+        // SAFETY: the engine outlives the device, and submits what it announces in the end.
+        let (stream, timeline) =
+            unsafe { Vulkan::adopt_timeline(&device, engine.timeline.as_raw()) }.unwrap();
+        let pool = Policy::BFC.pool(&device).unwrap();
+        let kept = pool.allocate(Request::new(1024).stream(&stream)).unwrap();
+        let commands = engine.record_write(&kept, 9, true);
+        timeline.announce(1);
+        drop(
+            pool.allocate(Request::new(6 << 20).stream(&stream))
+                .unwrap(),
+        );
+        let refusal = pool.allocate(6 << 20).map(drop);
+        let submit = |queue| engine.submit(queue, commands, 1);
+        device.default_stream().unwrap().with_queue(submit).unwrap();
+        assert_eq!(refusal.unwrap_err().kind(), ErrorKind::OutOfMemory);
+    });
+}
+
+#[test]
 fn wrong_handles_are_refused() {
     validated(|builder| {
         let owner = builder.build(0).unwrap();

@@ -72,7 +72,7 @@ impl Buffer {
     }
 
     pub(super) fn mark(&self, streams: impl IntoIterator<Item = StreamId>) -> Vec<Mark> {
-        let mark = |stream| Some(self.pool()?.supply.mark(stream));
+        let mark = |stream| Some(self.device()?.0.timelines.mark(stream));
         streams.into_iter().filter_map(mark).collect()
     }
 

@@ -40,7 +40,7 @@ impl Lender for Pages {
         let timelines = &self.account.device.0.timelines;
         let marks = streams
             .into_iter()
-            .map(|stream| timelines.mark(stream))
+            .map(|stream| timelines.mark_free(stream))
             .collect();
         self.drop_after(marks);
     }

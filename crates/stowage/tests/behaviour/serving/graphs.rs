@@ -59,3 +59,34 @@ fn a_graphs_memory_sleeps_with_its_budget() {
         });
     }
 }
+
+#[test]
+fn what_must_survive_never_lies_in_scratch_even_at_the_limit() {
+    for policy in ALL.into_iter().chain([Policy::bfc_preallocating(60 * MIB)]) {
+        each(&[Policy::BFC], Some(64 * MIB), |rig| {
+            let (stream, _) = rig.stream();
+            let capture = policy.capture(&stream).unwrap();
+            scratch_address(&capture, 60 * MIB);
+            let first = capture.finish();
+            let capture = first.reopen(&stream).unwrap();
+            for size in [8 * MIB, 60 * MIB] {
+                let refusal = capture.allocate(Request::new(size).long_lived(true));
+                assert_eq!(refusal.unwrap_err().kind(), ErrorKind::OutOfMemory);
+            }
+        });
+    }
+}
+
+#[test]
+fn scratch_never_goes_where_something_that_must_survive_may_come() {
+    for policy in ALL {
+        each(&[Policy::BFC], Some(64 * MIB), |rig| {
+            let (stream, _) = rig.stream();
+            let capture = policy.capture(&stream).unwrap();
+            let survivor = || capture.allocate(Request::new(60 * MIB).long_lived(true));
+            drop(survivor().unwrap());
+            let has_scratch = capture.allocate(40 * MIB).is_ok();
+            assert!(!(has_scratch && survivor().is_ok()));
+        });
+    }
+}
