@@ -8,8 +8,10 @@ import csv
 import ctypes
 import gzip
 import multiprocessing
+import os
 import statistics
 import sys
+from collections.abc import Callable
 from ctypes import c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +23,11 @@ import stowage
 from stowage._torch import _whole_allocator, build_with_cuda
 
 MOST_HELD, MOST_TIME = 1.012, 1 / 3
+MOST_OVER_EXPANDABLE = 0.01
 HELD_PASSES, TIMED_PASSES = 10, 15
+EVENTS_BEHIND = 2000
+# In place of an event's size.
+FREE, USE = -1, -2
 # Two contenders share the first device, and neither must come near its end.
 DEVICE_BYTES = 1 << 40
 
@@ -30,6 +36,7 @@ driver.stand_in_take_peak.restype = driver.stand_in_used_bytes.restype = c_uint6
 shim = ctypes.CDLL(build_with_cuda(Path(__file__).resolve().with_name("replay.cpp")))
 shim.current_allocator.restype = c_void_p
 shim.replay.argtypes, shim.replay.restype = [c_void_p, c_void_p, c_size_t], ctypes.c_double
+shim.replay_on_streams.argtypes = [c_void_p, c_void_p, c_size_t, c_void_p]
 
 
 class Contender(NamedTuple):
@@ -48,57 +55,105 @@ class Row(NamedTuple):
     time_over_faster: float
 
 
-def read(trace: Path) -> tuple["array.array[int]", int]:
-    """Returns the events and their peak of live bytes. A freed buffer's number is used again."""
-    events, live, peak = array.array("q"), 0, 0
-    buffers: dict[str, tuple[int, int]] = {}
-    unused: list[int] = []
-    with gzip.open(trace, "rt") as file:
-        for row in csv.DictReader(file):
-            if row["op"] == "alloc":
-                number = unused.pop() if unused else len(buffers)
-                buffers[row["id"]] = number, int(row["bytes"])
-                events.extend(buffers[row["id"]])
-                peak = max(peak, live := live + int(row["bytes"]))
-            elif row["op"] == "free":
-                number, size = buffers.pop(row["id"])
-                unused.append(number)
-                events.extend((number, -1))
-                live -= size
-    return events, peak
+class Trace:
+    """Each event is three numbers: a buffer, its size and a stream. Buffers' numbers are reused."""
 
+    def __init__(self, path: Path, *, on_streams: bool) -> None:
+        self.name, self.events, self.peak_live = path.name.partition(".")[0], array.array("q"), 0
+        self.streams: set[int] = set()
+        buffers: dict[str, tuple[int, int]] = {}
+        unused: list[int] = []
+        live = 0
+        with gzip.open(path, "rt") as file:
+            for row in csv.DictReader(file):
+                stream = int(row.get("stream") or 0)
+                if row["op"] == "alloc":
+                    number = unused.pop() if unused else len(buffers)
+                    buffers[row["id"]] = number, int(row["bytes"])
+                    self.events.extend((*buffers[row["id"]], stream))
+                    self.streams.add(stream)
+                    self.peak_live = max(self.peak_live, live := live + int(row["bytes"]))
+                elif row["op"] == "free":
+                    number, size = buffers.pop(row["id"])
+                    unused.append(number)
+                    self.events.extend((number, FREE, stream))
+                    live -= size
+                elif row["op"] == "use" and on_streams:
+                    self.events.extend((buffers[row["id"]][0], USE, stream))
 
-def measure(trace: Path) -> Row:
-    events, peak_live = read(trace)
-    driver.stand_in_set_memory(c_uint64(DEVICE_BYTES))
-    own = shim.current_allocator()
-    stowage.use_torch_cuda("pool=auto")
-    torch.cuda.init()
-    ours = shim.current_allocator()
-    contenders = [Contender(own, 0, False), Contender(own, 1, True), Contender(ours, 0, False)]
-
-    def replay(contender: Contender) -> float:
+    def arguments_for(self, contender: Contender) -> tuple[int, int, int]:
+        """Also makes the contender the one in use."""
         torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{contender.expandable}")
         torch.cuda.set_device(contender.device)
-        return float(shim.replay(contender.allocator, events.buffer_info()[0], len(events) // 2))
+        return contender.allocator, self.events.buffer_info()[0], len(self.events) // 3
 
-    def held_after_each_pass(contender: Contender) -> list[float]:
+    def held_after_each_pass(
+        self, contender: Contender, replay: Callable[[Contender], object]
+    ) -> list[float]:
         driver.stand_in_take_peak(contender.device)
-        before, ratios = driver.stand_in_used_bytes(contender.device), []
+        before, peaks = driver.stand_in_used_bytes(contender.device), []
         for _ in range(HELD_PASSES):
             replay(contender)
-            ratios.append((driver.stand_in_take_peak(contender.device) - before) / peak_live)
-        return ratios
+            peaks.append(driver.stand_in_take_peak(contender.device) - before)
+        assert driver.stand_in_violations() == 0
+        return [peak / self.peak_live for peak in peaks]
 
-    held = [held_after_each_pass(contender) for contender in contenders]
-    assert ours != own and torch.cuda.max_memory_allocated(0) >= peak_live
+
+def start_contenders() -> list[Contender]:
+    driver.stand_in_set_memory(c_uint64(DEVICE_BYTES))
+    own = shim.current_allocator()
+    stowage.use_torch_cuda(os.environ.get("SETTINGS", "pool=auto"))
+    torch.cuda.init()
+    ours = shim.current_allocator()
+    assert ours != own
+    return [Contender(own, 0, False), Contender(own, 1, True), Contender(ours, 0, False)]
+
+
+def measure(path: Path) -> Row:
+    trace, contenders = Trace(path, on_streams=False), start_contenders()
+
+    def replay(contender: Contender) -> float:
+        return float(shim.replay(*trace.arguments_for(contender)))
+
+    held = [trace.held_after_each_pass(contender, replay) for contender in contenders]
+    assert torch.cuda.max_memory_allocated(0) >= trace.peak_live
     passes = [list(map(replay, contenders)) for _ in range(TIMED_PASSES)]
     assert driver.stand_in_violations() == 0
     times = [statistics.median(column) for column in zip(*passes, strict=True)]
     faster = times.index(min(times[:2]))
     ratio = statistics.median(one[2] / one[faster] for one in passes)
-    name = trace.name.partition(".")[0]
-    return Row(name, [own[0] for own in held], [max(own) for own in held], times, ratio)
+    return Row(trace.name, [own[0] for own in held], [max(own) for own in held], times, ratio)
+
+
+def measure_behind(path: Path) -> tuple[str, int, list[list[float]]]:
+    """Returns the name, the number of streams, and each contender's memory in each pass."""
+    trace, contenders = Trace(path, on_streams=True), start_contenders()
+    driver.stand_in_lag(c_uint64(EVENTS_BEHIND))
+
+    def replay(contender: Contender) -> None:
+        shim.replay_on_streams(*trace.arguments_for(contender), driver.stand_in_tick)
+
+    held = [trace.held_after_each_pass(contender, replay) for contender in contenders]
+    assert driver.stand_in_tick() == 0, "the host has waited for the device"
+    return trace.name, len(trace.streams), held
+
+
+def compare_behind(traces: list[Path]) -> None:
+    print(f"\nOn the traces' own streams, with the device {EVENTS_BEHIND} events behind\n")
+    print("| Trace | Streams | Default | Expandable | Stowage |\n" + "|---" * 5 + "|")
+    excesses = []
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        for name, streams, held in pool.imap(measure_behind, traces):
+            cells = [f"{own[0]:.3f} ({max(own):.3f})" for own in held]
+            print(f"| {name} | {streams} | {' | '.join(cells)} |", flush=True)
+            if streams > 1:
+                excesses += [held[2][0] - held[1][0], max(held[2]) - max(held[1])]
+    print()
+    verdict(
+        max(excesses) <= MOST_OVER_EXPANDABLE,
+        f"with several streams, at most {max(excesses):.4f} above expandable segments, "
+        f"of {MOST_OVER_EXPANDABLE}",
+    )
 
 
 def verdict(is_met: bool, text: str) -> None:
@@ -137,6 +192,7 @@ def main(picture: Path, traces: list[Path]) -> None:
         max(times) <= MOST_TIME,
         f"an event takes {min(times):.2f} to {max(times):.2f} of the faster one's time, of a third",
     )
+    compare_behind(traces)
 
 
 if __name__ == "__main__":

@@ -74,6 +74,15 @@ enum Task {
     Installs,
     /// Run real engines on Stowage, installing them first
     Embed,
+    /// Run generated programs of several streams on PyTorch's allocators and on Stowage
+    Differential {
+        /// Use the older of the two PyTorch releases
+        #[arg(long)]
+        older: bool,
+        /// --programs N, --first-seed N, --allocators NAME.., --show
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -94,6 +103,7 @@ fn main() -> Result<()> {
         Task::Toolkits => toolkits::run(&sh),
         Task::GpuReport { file } => bundle::report(&sh, &file),
         Task::Bundle => bundle::make(&sh, true).map(drop),
+        Task::Differential { older, args } => embed::pytorch::differential(&sh, older, &args),
         Task::Installs => installs::run(&sh),
         Task::Embed => Steps::timed(|steps| embed::run(&sh, steps)),
     }

@@ -21,6 +21,8 @@ pub fn loom(sh: &Shell) -> Result<()> {
         sh,
         "cargo test --package stowage-core --test loom --target-dir {target}"
     );
+    // The time goes into the search, and so into loom's own code.
+    let test = test.env("CARGO_PROFILE_DEV_OPT_LEVEL", "2");
     Ok(test.env("RUSTFLAGS", "--cfg loom").run()?)
 }
 

@@ -5,6 +5,8 @@ use anyhow::{Result, bail};
 use std::path::Path;
 use xshell::{PushEnv, Shell, cmd};
 
+const DIFFERENTIAL: &str = "tests/differential/compare.py";
+
 /// Builds the stand-in driver and runtime, and has later commands use them.
 fn stand_in<'a>(sh: &'a Shell, python: &Path, out: &Path) -> Result<[PushEnv<'a>; 4]> {
     cmd!(
@@ -27,35 +29,51 @@ fn stand_in<'a>(sh: &'a Shell, python: &Path, out: &Path) -> Result<[PushEnv<'a>
     ])
 }
 
-/// Checks the current PyTorch, with the wheel that is installed.
-pub fn check(sh: &Shell) -> Result<()> {
-    let (uv, _) = install::uv_and_torch(sh)?;
+/// Gives `run` a Python with the installed wheel, and a PyTorch for CUDA on the stand-in.
+fn with_torch_cuda(sh: &Shell, is_older: bool, run: impl Fn(&Path) -> Result<()>) -> Result<()> {
+    let ((uv, _), out) = (install::uv_and_torch(sh)?, install::out(sh));
     let python = install::torch_cuda(sh, &uv)?;
-    let _stand_in = stand_in(sh, &python, &install::out(sh))?;
-    let _path = sh.push_env("PYTHONPATH", install::out(sh).join("python"));
-    pytest::run(sh, &python, "cupy_start")?;
-    check_imported(sh, &python)
+    let mut path = vec![out.join("python")];
+    if is_older {
+        path.push(install::older_torch_cuda(sh, &uv, &python)?);
+    }
+    let _stand_in = stand_in(sh, &python, &out)?;
+    let _path = sh.push_env("PYTHONPATH", std::env::join_paths(path)?);
+    let _settings = sh.push_env("STOWAGE_CONF", "");
+    run(&python)
+}
+
+pub fn check(sh: &Shell) -> Result<()> {
+    with_torch_cuda(sh, false, |python| {
+        pytest::run(sh, python, "cupy_start")?;
+        check_imported(sh, python)
+    })
 }
 
 pub fn check_older(sh: &Shell) -> Result<()> {
-    let (uv, _) = install::uv_and_torch(sh)?;
-    let python = install::torch_cuda(sh, &uv)?;
-    let older = install::older_torch_cuda(sh, &uv, &python)?;
-    let _stand_in = stand_in(sh, &python, &install::out(sh))?;
-    let path = std::env::join_paths([install::out(sh).join("python"), older])?;
-    let _path = sh.push_env("PYTHONPATH", path);
-    check_imported(sh, &python)
+    with_torch_cuda(sh, true, |python| check_imported(sh, python))
 }
 
 /// Checks the PyTorch that `python` imports.
 fn check_imported(sh: &Shell, python: &Path) -> Result<()> {
-    let _settings = sh.push_env("STOWAGE_CONF", "");
     cmd!(sh, "{python} adaptors/pytorch/compare.py --steps 0").run()?;
     for pool in ["auto", "bfc"] {
         let _pool = sh.push_env("POOL", pool);
         pytest::run(sh, python, "torch_cuda")?;
     }
-    pytest::run(sh, python, "torch_cuda_start")
+    pytest::run(sh, python, "torch_cuda_start")?;
+    pytest::run(sh, python, "torch_cuda_streams")?;
+    Ok(cmd!(sh, "{python} {DIFFERENTIAL}").run()?)
+}
+
+/// Runs generated programs on PyTorch's allocators and on ours. `args` go to the script.
+pub fn differential(sh: &Shell, is_older: bool, args: &[String]) -> Result<()> {
+    let ((uv, torch), out) = (install::uv_and_torch(sh)?, install::out(sh));
+    sh.remove_path(&out)?;
+    install::wheel(sh, &uv, &torch, &out)?;
+    with_torch_cuda(sh, is_older, |python| {
+        Ok(cmd!(sh, "{python} {DIFFERENTIAL} {args...}").run()?)
+    })
 }
 
 pub fn bench(sh: &Shell, args: &[String]) -> Result<()> {
