@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_bool, c_void_p
@@ -27,7 +28,7 @@ from ._library import (
 # That of CuPy's own pool. Textures need it.
 _ALIGNMENT = 512
 # The null, legacy and per-thread streams, which are never destroyed.
-_LAST_DEFAULT_STREAM = 2
+_PER_THREAD_STREAM = _LAST_DEFAULT_STREAM = 2
 # These make the FFT plans, each with a workspace, that CuPy keeps for all arrays to use.
 _FFT_PLANNERS = {"_exec_fft", "_get_cufft_plan_nd"}
 
@@ -43,6 +44,9 @@ c.stowage_adaptor_track_all_work.argtypes = [c_void_p]
 _captures: dict[int, int] = {}
 # For those of them whose graph will sleep, the id of its budget.
 _sleeping_captures: dict[int, int] = {}
+# The streams that have joined one of those captures, and have allocated there.
+_joined: set[int] = set()
+_of_thread = threading.local()
 
 
 @functools.cache
@@ -61,7 +65,7 @@ def use_cupy(settings: str = "") -> None:
     configure("cuda", settings)
 
     def malloc(size: int, ordinal: int) -> int:
-        request = _device(ordinal), size, cupy.cuda.get_current_stream().ptr, _ALIGNMENT
+        request = _device(ordinal), size, _owner(ordinal), _ALIGNMENT
         with contextlib.suppress(OutOfMemoryError):
             return allocate(*request)
         # Arrays in reference cycles may be all that is in the way.
@@ -78,6 +82,26 @@ def use_cupy(settings: str = "") -> None:
     cupy.cuda.set_allocator(
         cupy.cuda.PythonFunctionAllocator(_safe_from_sleep(malloc), _free).malloc
     )
+
+
+def _owner(ordinal: int) -> int:
+    """The stream that a new array's memory belongs to."""
+    import cupy
+
+    stream = cupy.cuda.get_current_stream()
+    if stream.ptr == _PER_THREAD_STREAM:
+        # That handle names another stream on each thread, so an idle one stands in for it.
+        own = vars(_of_thread).setdefault("streams", {})
+        if ordinal not in own:
+            own[ordinal] = cupy.cuda.Stream(non_blocking=True)
+        return int(own[ordinal].ptr)
+    if _captures and stream.ptr not in _captures and stream.is_capturing():
+        # In no budget, since nothing tells whose graph it has joined.
+        with no_budget():
+            check(c.stowage_graph_pool_begin(_device(ordinal), stream.ptr, None))
+        _captures[stream.ptr] = ordinal
+        _joined.add(stream.ptr)
+    return int(stream.ptr)
 
 
 def _safe_from_sleep(malloc: Callable[[int, int], int]) -> Callable[[int, int], int]:
@@ -130,9 +154,17 @@ def _give_graphs_pools(stream_class: Any, current_device: Callable[[], int]) -> 
     """What is allocated during a capture comes from a pool that lasts as long as the graph."""
     begin, end = stream_class.begin_capture, stream_class.end_capture
 
-    def close_pool(stream: int) -> _GraphPool:
+    # Any graph that is still being captured may be the one that these streams have joined.
+    pools_of_joined: list[_GraphPool] = []
+
+    def close_pools(stream: int) -> list[_GraphPool]:
         _sleeping_captures.pop(stream, None)
-        return _GraphPool(stream, _captures.pop(stream))
+        while _joined:
+            pools_of_joined.append(_GraphPool(other := _joined.pop(), _captures.pop(other)))
+        pools = [_GraphPool(stream, _captures.pop(stream)), *pools_of_joined]
+        if not _captures:
+            pools_of_joined.clear()
+        return pools
 
     @functools.wraps(begin)
     def begin_capture(stream: Any, *args: object, **kwargs: object) -> None:  # noqa: ANN401
@@ -148,18 +180,18 @@ def _give_graphs_pools(stream_class: Any, current_device: Callable[[], int]) -> 
         try:
             begin(stream, *args, **kwargs)
         except BaseException:
-            close_pool(stream.ptr)
+            close_pools(stream.ptr)
             raise
 
     @functools.wraps(end)
     def end_capture(stream: Any) -> object:  # noqa: ANN401
-        if stream.ptr not in _captures:
+        if stream.ptr not in _captures or stream.ptr in _joined:
             return end(stream)
         try:
             graph = end(stream)
         finally:
-            pool = close_pool(stream.ptr)
-        return _with_pool(graph, pool)
+            pools = close_pools(stream.ptr)
+        return _with_pools(graph, pools)
 
     stream_class.begin_capture, stream_class.end_capture = begin_capture, end_capture
 
@@ -173,20 +205,24 @@ class _GraphPool:
         weakref.finalize(self, c.stowage_graph_pool_release, handle).atexit = False
 
 
-def _with_pool(graph: Any, pool: _GraphPool) -> object:  # noqa: ANN401
+def _with_pools(graph: Any, pools: list[_GraphPool]) -> object:  # noqa: ANN401
     """A graph takes no attribute and no weak reference, so an empty one stands in front of it."""
+
+    def launch(*args: object, **kwargs: object) -> object:
+        return graph.launch(*args, **kwargs)
+
+    # The method may outlive the front, so it is what keeps the pools.
+    vars(launch)["pools"] = pools
     front_class = _front_class(graph.__class__)
     front = front_class.__new__(front_class)
-    front.parts = graph, pool
+    front.parts = graph, launch
     return front
 
 
 @functools.cache
 def _front_class(graph_class: Any) -> Any:  # noqa: ANN401
     def get(front: object, name: str) -> object:
-        graph, pool = object.__getattribute__(front, "parts")
-        found = getattr(graph, name)
-        # A bound method may outlive the front, and must keep the pool too.
-        return (lambda *args, _=pool, **kwargs: found(*args, **kwargs)) if name == "launch" else found
+        graph, launch = object.__getattribute__(front, "parts")
+        return launch if name == "launch" else getattr(graph, name)
 
     return type(graph_class.__name__, (graph_class,), {"__getattribute__": get})

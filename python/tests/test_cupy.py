@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_void_p
 from types import FunctionType, SimpleNamespace
 
@@ -34,6 +35,11 @@ class BaseStream:
         if driver.cuStreamBeginCapture_v2(c_void_p(self.ptr), 2):
             raise RuntimeError("the capture did not begin")
 
+    def is_capturing(self) -> bool:
+        status = c_size_t()
+        assert driver.cuStreamIsCapturing(c_void_p(self.ptr), byref(status)) == 0
+        return status.value != 0
+
     def end_capture(self) -> Graph:
         graph, captured = Graph(), c_void_p()
         graph.graphExec = c_void_p()
@@ -43,7 +49,7 @@ class BaseStream:
 
 
 class Stream(BaseStream):
-    def __init__(self, owner: "SimpleNamespace | None" = None) -> None:
+    def __init__(self, owner: "SimpleNamespace | None" = None, **_: bool) -> None:
         """With an owner, it is what `Stream.from_external` makes."""
         self.ptr, self.device_id = (owner.ptr, -1) if owner else (stand_in.create_stream(), 0)
 
@@ -179,6 +185,32 @@ def test_a_graph_keeps_its_scratch_memory_until_it_has_gone_and_run(cuda: Simple
     graph.launch(other)
     del graph
     assert cuda.alloc(LARGE).ptr
+
+
+def test_a_graph_keeps_what_a_stream_that_joined_it_allocated(cuda: SimpleNamespace) -> None:
+    first, cuda.current = Stream(), Stream()
+    first.begin_capture()
+    # The stand-in's captures cannot fork, so this one is of the driver alone.
+    joined = c_void_p(cuda.current.ptr)
+    assert driver.cuStreamBeginCapture_v2(joined, 2) == 0
+    assert cuda.alloc(4 * MIB).ptr
+    assert driver.cuStreamEndCapture(joined, byref(c_void_p())) == 0
+    graph = first.end_capture()
+    with pytest.raises(OutOfMemoryError):
+        cuda.alloc(LARGE)
+    del graph
+    assert cuda.alloc(LARGE).ptr
+
+
+def test_threads_default_streams_do_not_share_pending_memory(cuda: SimpleNamespace) -> None:
+    cuda.current, busy = SimpleNamespace(ptr=2), Stream()
+    array = cuda.alloc(LARGE)
+    stand_in.stall_while_writing(busy.ptr, array.ptr)
+    del array
+    assert cuda.alloc(LARGE).ptr
+    with ThreadPoolExecutor() as threads, pytest.raises(OutOfMemoryError):
+        threads.submit(cuda.alloc, LARGE).result()
+    stand_in.resume(busy.ptr)
 
 
 def test_a_capture_that_does_not_begin_leaves_no_pool_open(cuda: SimpleNamespace) -> None:

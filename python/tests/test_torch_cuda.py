@@ -118,7 +118,9 @@ def test_a_recorded_stream_holds_memory_back(kind: str) -> None:
 def test_memory_goes_to_another_stream_only_after_its_own_has_passed() -> None:
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
-        stand_in.stall_while_writing(stream.cuda_stream, empty(MOST).data_ptr())
+        tensor = empty(MOST)
+        stand_in.stall_while_writing(stream.cuda_stream, tensor.data_ptr())
+        del tensor
         assert empty(MOST).data_ptr()
     with pytest.raises(torch.OutOfMemoryError):
         empty(MOST)

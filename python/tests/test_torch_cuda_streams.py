@@ -112,12 +112,15 @@ def a_stream_may_be_destroyed_without_a_word() -> None:
 
 
 def another_librarys_capture_survives_a_request_that_misses() -> None:
-    captured, other = torch.cuda.Stream(), torch.cuda.Stream()
-    for stream in captured, other:
-        empty(8 * MIB, stream)
-    assert driver.cuStreamBeginCapture_v2(c_void_p(captured.cuda_stream), 2) == 0
-    empty(32 * MIB, other)
-    assert driver.cuStreamEndCapture(c_void_p(captured.cuda_stream), ctypes.byref(c_void_p())) == 0
+    own, other = torch.cuda.Stream(), torch.cuda.Stream()
+    external = torch.cuda.ExternalStream(stand_in.create_stream())
+    for size, captured, asking in (32 * MIB, own, other), (64 * MIB, external, external):
+        for stream in own, other:
+            empty(8 * MIB, stream)
+        handle = c_void_p(captured.cuda_stream)
+        assert driver.cuStreamBeginCapture_v2(handle, 2) == 0
+        empty(size, asking)
+        assert driver.cuStreamEndCapture(handle, ctypes.byref(c_void_p())) == 0
 
 
 def run(program: Callable[[], None], allocator: str) -> None:

@@ -44,6 +44,9 @@ class Interpreter:
         self.events: list[Any] = []
         self.open_graph: Any = None
         self.result = 0
+        # Each allocator learns the device's size at its first request.
+        torch.empty(1, device="cuda")
+        torch.cuda.empty_cache()
 
     def run(self, program: Program) -> Outcome:
         violations, waits = driver.stand_in_violations(), driver.stand_in_tick()

@@ -74,6 +74,7 @@ class Generator:
         self.freed: defaultdict[object, Clock] = defaultdict(lambda: START)
         self.graphs: dict[int, tuple[Tensor, Tensor]] = {}
         self.count = self.peak_live = 0
+        self.is_capturing = False
 
     def new_size(self) -> int:
         return self.random.randint(*self.random.choices(SIZES, [1, 1, 2, 4])[0])
@@ -123,7 +124,7 @@ class Generator:
         if size + sum(tensor.size for tensor in self.tensors) > self.most_live:
             return self.drop()
         stream = self.random.choice(self.allocating)
-        is_private = self.has_private_pools and self.random.random() < 0.2
+        is_private = self.has_private_pools and not self.is_capturing and self.random.random() < 0.2
         pool = self.random.randrange(POOLS) if is_private else None
         tensor = self.new_tensor(size, (stream, pool))
         self.steps.append(("allocate", tensor.number, size, stream, pool))
@@ -140,7 +141,8 @@ class Generator:
         if tensor := self.any_written():
             stream = self.any_stream()
             self.launch(("read", tensor.number, stream), stream, tensor, None)
-            if self.random.random() < 0.25:
+            # PyTorch forgets the streams that are recorded during a capture.
+            if self.random.random() < 0.25 and not self.is_capturing:
                 tensor.recorded.add(stream)
                 self.steps.append(("record_stream", tensor.number, stream))
             if self.random.random() < 0.5:
@@ -185,7 +187,10 @@ class Generator:
         self.steps.append(("empty_cache",))
 
     def replace_pool(self) -> None:
-        self.steps.append(("replace_pool", self.random.randrange(POOLS)))
+        """PyTorch 2.16's expandable segments can crash if a pool goes before its tensors."""
+        pool = self.random.randrange(POOLS)
+        if not any(tensor.cache and tensor.cache[1] == pool for tensor in self.tensors):
+            self.steps.append(("replace_pool", pool))
 
     def capture(self) -> None:
         """The graph copies a tensor to its output by way of scratch memory."""
@@ -195,12 +200,12 @@ class Generator:
         source.graphs, output.graphs = source.graphs + 1, 1
         self.graphs[output.number] = source, output
         self.steps.append(("begin_capture", output.number, source.number))
-        self.has_private_pools = False
+        self.is_capturing = True
         # PyTorch voids the capture if a request on another stream finds memory short.
         others = [self.read, self.drop, *[self.allocate] * (self.bound == "nothing")]
         for _ in range(self.random.randrange(4)):
             self.random.choice(others)()
-        self.has_private_pools = True
+        self.is_capturing = False
         self.steps.append(("end_capture",))
 
     def replay(self) -> None:

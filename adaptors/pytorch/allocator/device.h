@@ -4,6 +4,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <functional>
+#include <map>
 #include <optional>
 
 #include "../../report.h"
@@ -17,6 +18,17 @@ struct Lane {
     cudaStream_t raw;
     StowageAdaptorStream *stream;
 };
+
+struct EndCapture {
+    void operator()(StowageAdaptorCapture *capture) const { stowage_adaptor_capture_end(capture); }
+};
+using CaptureGuard = std::unique_ptr<StowageAdaptorCapture, EndCapture>;
+
+inline bool is_captured(cudaStream_t stream) {
+    cudaStreamCaptureStatus status;
+    if (cudaStreamIsCapturing(stream, &status)) return (void)cudaGetLastError(), false;
+    return status != cudaStreamCaptureStatusNone;
+}
 
 class Device {
 public:
@@ -60,27 +72,40 @@ public:
         return nullptr;
     }
 
-    // Makes a buffer wait for a stream that Stowage cannot watch, by way of one that it can.
-    void relay(StowageAdaptorBuffer &buffer, c10::cuda::CUDAStream from) {
-        c10::cuda::CUDAGuard guard(index);
-        {
-            std::lock_guard lock(mutex_);
-            cudaStream_t raw;
-            if (!relay_) {
-                C10_CUDA_CHECK(cudaStreamCreateWithFlags(&raw, cudaStreamNonBlocking));
-                relay_ = adopt(raw);
-            }
+    // A stream of Stowage's that stands for one which it cannot watch, and owns that one's memory.
+    const Lane &proxy_of(cudaStream_t foreign) {
+        std::lock_guard lock(mutex_);
+        const Lane *&known = proxies_[foreign];
+        if (cudaStream_t raw; !known) {
+            c10::cuda::CUDAGuard guard(index);
+            C10_CUDA_CHECK(cudaStreamCreateWithFlags(&raw, cudaStreamNonBlocking));
+            known = adopt(raw);
         }
+        return *known;
+    }
+
+    // `lane` is null for a foreign stream.
+    CaptureGuard guard_capture(const Lane *lane) {
+        StowageAdaptorCapture *capture;
+        raise_unless_ok(
+            stowage_adaptor_capture_begin(handle, lane ? lane->stream : nullptr, &capture));
+        return CaptureGuard(capture);
+    }
+
+    // Makes a buffer wait for a foreign stream, by way of its proxy.
+    void relay(StowageAdaptorBuffer &buffer, c10::cuda::CUDAStream from) {
+        const Lane &proxy = proxy_of(from.stream());
+        c10::cuda::CUDAGuard guard(index);
         guard.set_index(from.device_index());
         cudaEvent_t event;
         C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
         cudaError_t error = cudaEventRecord(event, from.stream());
         guard.set_index(index);
-        if (!error) error = cudaStreamWaitEvent(relay_->raw, event, 0);
+        if (!error) error = cudaStreamWaitEvent(proxy.raw, event, 0);
         guard.set_index(from.device_index());
         C10_CUDA_CHECK_WARN(cudaEventDestroy(event));
         C10_CUDA_CHECK(error);
-        raise_unless_ok(stowage_adaptor_use_on(&buffer, relay_->stream));
+        raise_unless_ok(stowage_adaptor_use_on(&buffer, proxy.stream));
     }
 
     // The limit of the settings still holds. While more is live than the fraction allows, it is
@@ -161,7 +186,7 @@ private:
 
     std::atomic<const Lane *> lanes_[kLanes] = {};
     std::recursive_mutex mutex_;
-    const Lane *relay_ = nullptr;
+    std::map<cudaStream_t, const Lane *> proxies_;
     double fraction_ = 1;
     uint64_t configured_limit_ = 0, applied_limit_ = 0;
     c10::CachingAllocator::Stat held_;

@@ -97,7 +97,7 @@ public:
     }
 
     void trim(c10::MempoolId_t id) {
-        pools.trim(id);
+        native.emptyCache(id);
         for_each_open([&](Device &device) {
             if (id == c10::MempoolId_t{0, 0}) raise_unless_ok(stowage_adaptor_trim(device.handle));
             note_private_pools(device);
@@ -206,12 +206,15 @@ private:
                                                          &block.address));
         }
         if (!is_private && lane) return fits(from_pool(device, block, *lane));
+        if (!is_private) {
+            // Its owner may be capturing it, and PyTorch does not hear of that.
+            auto capture = is_captured(block.stream) ? device.guard_capture(nullptr) : nullptr;
+            return fits(from_pool(device, block, device.proxy_of(block.stream)));
+        }
         try {
             refusal_.clear();
             block.origin = Origin::kPrivatePool;
-            block.address = is_private
-                                ? pools.allocate(device, block.requested, block.stream)
-                                : pools.allocate_for_foreign(device, block.requested, block.stream);
+            block.address = pools.allocate(device, block.requested, block.stream);
             return true;
         } catch (const c10::OutOfMemoryError &error) {
             // A MemPool's own allocator may be the one that refused.
@@ -227,7 +230,7 @@ private:
         for (const std::string &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
             freed |= c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
         int64_t before = native.getDeviceStats(device.index).reserved_bytes[0].current;
-        if (before != 0 && !pools.is_capturing()) pools.trim({0, 0});
+        if (before != 0 && !pools.is_capturing()) native.emptyCache({0, 0});
         note_private_pools(device);
         return freed || native.getDeviceStats(device.index).reserved_bytes[0].current < before;
     }
@@ -249,7 +252,7 @@ private:
             block.address =
                 is_private ? nullptr : pools.borrow(device, block.requested, block.stream);
             if (!block.address)
-                fail(device, block, std::move(context), is_private || !lane, report);
+                fail(device, block, std::move(context), is_private, report);
         }
         if (block.origin == Origin::kPrivatePool)
             return adopt(device, block.address, block.requested, block.stream);

@@ -56,14 +56,10 @@ public:
     // its capture has begun, which PyTorch does next: that is how the two are told apart in time.
     void begin(Device &device, Id id, Filter filter) {
         auto stream = c10::cuda::getCurrentCUDAStream(device.index);
-        Route route{device.index, id, filter, {nullptr, stowage_adaptor_capture_end}};
+        Route route{device.index, id, filter, {}};
         if (!resume(route) && !filter(stream)) {
             route.captured = stream;
-            const Lane *lane = device.lane(stream);
-            StowageAdaptorCapture *capture;
-            raise_unless_ok(stowage_adaptor_capture_begin(device.handle,
-                                                          lane ? lane->stream : nullptr, &capture));
-            route.capture.reset(capture);
+            route.capture = device.guard_capture(device.lane(stream));
         }
         begin_natively(device.index, id, std::move(filter));
         std::lock_guard guard(mutex_);
@@ -96,7 +92,7 @@ public:
 
     // A graph that is reset during its capture never resumes it.
     void release(c10::DeviceIndex index, Id id) {
-        Route abandoned{index, id, {}, {nullptr, stowage_adaptor_capture_end}};
+        Route abandoned{index, id, {}, {}};
         if (resume(abandoned)) {
             abandoned.capture.reset();
             run_postponed();
@@ -117,24 +113,6 @@ public:
             if (is_capturing()) return postponed_.push_back(std::move(work));
         }
         work();
-    }
-
-    // Serves a stream that Stowage cannot watch. PyTorch's allocator never touches such a stream:
-    // it keeps the memory for it, and waits for the whole device before giving any back.
-    void *allocate_for_foreign(Device &device, size_t size, cudaStream_t stream) {
-        // Budgets are kept apart, since one may go to sleep.
-        Place place(device.index, stowage_adaptor_budget_id(device.handle));
-        // A pool takes one thread's requests at a time, so each borrows one that is not in use.
-        std::unique_lock guard(mutex_);
-        auto unused = for_foreign_.extract(place);
-        Id id = unused ? unused.mapped() : Id{0, next_id_++};
-        guard.unlock();
-        if (!unused) retain(device.index, id, nullptr);
-        auto give_back = c10::make_scope_exit([&] {
-            guard.lock();
-            for_foreign_.emplace(place, id);
-        });
-        return allocate_in(device, id, size, stream);
     }
 
     void set_use_on_oom(c10::DeviceIndex index, Id id, bool wanted) {
@@ -161,27 +139,14 @@ public:
         return nullptr;
     }
 
-    // PyTorch gives back only the memory of unused pools, so those of foreign streams end.
-    void trim(Id id) {
-        std::unique_lock guard(mutex_);
-        decltype(for_foreign_) ended;
-        if (id == Id{0, 0}) ended.swap(for_foreign_);
-        guard.unlock();
-        for (auto [place, own] : ended) native_.releasePool(place.first, own);
-        native_.emptyCache(id);
-    }
-
     SegmentTable table;
 
 private:
-    // A device, and a budget of it.
-    using Place = std::pair<c10::DeviceIndex, uint64_t>;
-
     struct Route {
         c10::DeviceIndex index;
         Id id;
         Filter filter;
-        std::unique_ptr<StowageAdaptorCapture, StowageStatus (*)(StowageAdaptorCapture *)> capture;
+        CaptureGuard capture;
         std::thread::id thread = std::this_thread::get_id();
         // The stream that the capture began on.
         cudaStream_t captured = nullptr;
@@ -219,12 +184,6 @@ private:
         std::vector<void *> blocks = std::exchange(aside_[index].blocks, {});
         guard.unlock();
         for (void *address : blocks) native_.raw_delete(address);
-    }
-
-    static bool is_captured(cudaStream_t stream) {
-        cudaStreamCaptureStatus status;
-        if (cudaStreamIsCapturing(stream, &status)) return (void)cudaGetLastError(), false;
-        return status != cudaStreamCaptureStatusNone;
     }
 
     // At each end of a conditional node, PyTorch ends the graph's route and begins another, while
@@ -286,10 +245,7 @@ private:
     std::vector<Route> routes_, suspended_;
     Aside aside_[C10_COMPILE_TIME_MAX_GPUS];
     std::vector<std::function<void()>> postponed_;
-    std::multimap<Place, Id> for_foreign_;
     std::set<std::pair<c10::DeviceIndex, Id>> lenders_;
-    // PyTorch's own ids count up from one.
-    c10::CaptureId_t next_id_ = 1ull << 48;
 };
 
 }  // namespace stowage

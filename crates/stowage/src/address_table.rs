@@ -113,7 +113,7 @@ impl AddressTable {
     pub fn region_id(&self, address: u64) -> Option<u64> {
         Some(match self.shard(address).lock().get(&address)? {
             Held::Alone(buffer) => buffer.region_id(),
-            Held::Lent(buffer) => buffer.region_id(),
+            Held::Lent(buffer, _) => buffer.region_id(),
         })
     }
 

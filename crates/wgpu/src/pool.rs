@@ -31,8 +31,9 @@ impl WgpuPool {
         let counted = Arc::<Counted>::default();
         let (device, watched) = (pool.device().clone(), counted.clone());
         // First of all, since what it finds has been dropped already.
-        let evictor =
-            (pool.device()).add_evictor(i32::MIN, move |_| await_a_free(&device, &watched));
+        let evictor = (pool.device()).add_evictor(i32::MIN, move |pressure| {
+            await_a_free(&device, &watched, pressure.timeout)
+        });
         Ok(Self {
             pool: pool.clone(),
             counted,
@@ -44,8 +45,8 @@ impl WgpuPool {
     ///
     /// Pooled memory is zeroed by a submission to the device's queue, which keeps it until that has run.
     ///
-    /// If it does not fit, it waits for submissions that have dropped buffers, for up to the device's
-    /// [retry timeout](Device::set_retry_timeout). That polls the wgpu device, which runs its callbacks.
+    /// If it does not fit, it waits for submissions that have dropped buffers, up to any
+    /// [timeout](Device::set_retry_timeout) that was set. That polls the wgpu device, which runs its callbacks.
     pub fn allocate(&self, desc: &BufferDescriptor<'_>) -> Result<wgpu::Buffer> {
         self.allocate_with(desc, Request::new(0))
     }
@@ -93,15 +94,17 @@ impl WgpuPool {
 }
 
 /// Polls wgpu until it lets go of a buffer, and says whether it did.
-fn await_a_free(device: &Device, counted: &Counted) -> bool {
+fn await_a_free(device: &Device, counted: &Counted, timeout: Option<Duration>) -> bool {
     let Ok(executor) = Wgpu::of(device) else {
         return false;
     };
     let (start, live) = (Instant::now(), device.metrics().live_bytes);
     loop {
+        // With no timeout set, the last look waits for all that has been submitted by then.
+        let is_last = start.elapsed() >= timeout.unwrap_or(device.retry_timeout());
         let polled = executor.core.poll(PollType::Wait {
             submission_index: None,
-            timeout: Some(LOOK),
+            timeout: (!is_last || timeout.is_some()).then_some(LOOK),
         });
         if counted.collect() || device.metrics().live_bytes < live {
             return true;
@@ -110,7 +113,7 @@ fn await_a_free(device: &Device, counted: &Counted) -> bool {
             Ok(status) => status != PollStatus::QueueEmpty,
             Err(error) => matches!(error.to_poll_error(), Some(PollError::Timeout)),
         };
-        if !has_work || start.elapsed() >= device.retry_timeout() {
+        if !has_work || is_last {
             return false;
         }
     }

@@ -5,6 +5,7 @@ use crate::sync::Lock;
 use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 /// What an evictor or the pressure callback is told.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +17,8 @@ pub struct Pressure {
     pub space: Space,
     /// The budget of the pool that was asked.
     pub budget: Option<String>,
+    /// The timeout that was set for the request or its device, if any.
+    pub timeout: Option<Duration>,
 }
 
 type OnPressure = Arc<dyn Fn(&Pressure) + Send + Sync>;

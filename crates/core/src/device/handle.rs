@@ -143,8 +143,9 @@ impl Device {
         self.0.has_set_timeout.store(true, Relaxed);
     }
 
-    pub(super) fn has_set_timeout(&self) -> bool {
-        self.0.has_set_timeout.load(Relaxed)
+    /// The retry timeout, unless it is the default.
+    pub(super) fn chosen_timeout(&self) -> Option<Duration> {
+        (self.0.has_set_timeout.load(Relaxed)).then(|| self.retry_timeout())
     }
 
     /// How long a request with retry waits for memory.
@@ -262,7 +263,7 @@ impl Device {
     ) -> Result<()> {
         trim(self.retry_timeout())?;
         let mut backlog = Backlog::new(&self.0.timelines);
-        while !self.has_set_timeout() && is_waiting() && backlog.wait() {
+        while self.chosen_timeout().is_none() && is_waiting() && backlog.wait() {
             trim(Duration::ZERO)?;
         }
         Ok(())

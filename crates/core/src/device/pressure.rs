@@ -216,6 +216,7 @@ impl<R: Requester> Search<'_, R> {
         Pressure {
             requested_bytes: self.ask.size,
             space: self.account.space,
+            timeout: self.ask.timeout.or(self.account.device.chosen_timeout()),
             budget: budget.and_then(|ledger| Some(ledger.budget.as_deref()?.to_owned())),
         }
     }

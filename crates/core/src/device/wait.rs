@@ -31,7 +31,7 @@ impl<'a> Wait<'a> {
         let timeout = ask
             .timeout
             .unwrap_or_else(|| account.device.retry_timeout());
-        let is_strict = ask.timeout.is_some() || account.device.has_set_timeout();
+        let is_strict = ask.timeout.is_some() || account.device.chosen_timeout().is_some();
         let mut wait = Self {
             is_strict,
             is_overtime_allowed: !is_strict,
