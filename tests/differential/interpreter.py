@@ -36,7 +36,11 @@ class Interpreter:
         *own, self.capturing = [torch.cuda.Stream() for _ in range(STREAMS - 1)]
         external = c_void_p()
         assert driver.cuStreamCreate(ctypes.byref(external), 1) == 0
-        self.streams = [torch.cuda.default_stream(), *own, torch.cuda.ExternalStream(external.value)]
+        self.streams = [
+            torch.cuda.default_stream(),
+            *own,
+            torch.cuda.ExternalStream(external.value),
+        ]
         self.handles = [stream.cuda_stream for stream in self.streams]
         self.tensors: dict[int, Any] = {}
         self.graphs: dict[int, Any] = {}
@@ -89,7 +93,9 @@ class Interpreter:
         torch.cuda.set_stream(self.streams[stream])
         if pool is not None and pool not in self.pools:
             self.pools[pool] = torch.cuda.MemPool()
-        with contextlib.nullcontext() if pool is None else torch.cuda.use_mem_pool(self.pools[pool]):
+        with (
+            contextlib.nullcontext() if pool is None else torch.cuda.use_mem_pool(self.pools[pool])
+        ):
             self.tensors[number] = torch.empty(size, dtype=torch.uint8, device="cuda")
 
     def fill(self, number: int, stream: int, value: int) -> None:

@@ -131,7 +131,9 @@ class Generator:
         return self.fill(tensor, stream if self.random.random() < 0.8 else self.any_stream())
 
     def fill(self, tensor: Tensor, stream: int) -> None:
-        self.launch(("fill", tensor.number, stream, self.random.randint(1, 255)), stream, None, tensor)
+        self.launch(
+            ("fill", tensor.number, stream, self.random.randint(1, 255)), stream, None, tensor
+        )
 
     def write(self) -> None:
         if tensor := self.any_written():

@@ -2,7 +2,7 @@
 
 use crate::context::Context;
 use crate::driver::{Driver, unavailable};
-use crate::error::call;
+use crate::error::{call, invalid};
 use crate::limits::{TextureLimits, paging};
 use crate::observer::{MemoryChange, Observer};
 use crate::reservation::Access;
@@ -90,6 +90,21 @@ impl Cuda {
             access: Arc::default(),
             observer: Arc::default(),
         })
+    }
+
+    /// Calls `observer` with each later change to this executor's device memory, and its address
+    /// and size. There can be one, which clones share.
+    ///
+    /// It runs on whichever thread calls the driver, perhaps under a pool's lock. So it must not
+    /// panic, or use the device's pools.
+    pub fn observe_memory(
+        &self,
+        observer: impl Fn(MemoryChange, u64, u64) + Send + Sync + 'static,
+    ) -> Result<()> {
+        match self.observer.set(Box::new(observer)) {
+            true => Ok(()),
+            false => Err(invalid(format!("{} already has an observer", self.info))),
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Tells a listener where the device has memory, as libraries that register it by address need.
 
-use crate::Cuda;
-use crate::error::invalid;
 use std::fmt;
 use std::sync::OnceLock;
 use stowage_core::Result;
@@ -25,6 +23,11 @@ type Callback = Box<dyn Fn(MemoryChange, u64, u64) + Send + Sync>;
 pub(crate) struct Observer(OnceLock<Callback>);
 
 impl Observer {
+    /// False if there is a callback already.
+    pub fn set(&self, callback: Callback) -> bool {
+        self.0.set(callback).is_ok()
+    }
+
     pub fn tell(&self, change: MemoryChange, address: u64, size: u64) {
         if let Some(callback) = self.0.get() {
             callback(change, address, size);
@@ -40,21 +43,6 @@ impl Observer {
     ) -> Result<()> {
         self.tell(MemoryChange::Unmapping, address, size);
         unmap().inspect_err(|_| self.tell(MemoryChange::Mapped, address, size))
-    }
-}
-
-impl Cuda {
-    /// Calls `observer` with each later change to this executor's device memory, and its address
-    /// and size. There can be one, which clones share.
-    ///
-    /// It runs on whichever thread calls the driver, perhaps under a pool's lock. So it must not
-    /// panic, or use the device's pools.
-    pub fn observe_memory(
-        &self,
-        observer: impl Fn(MemoryChange, u64, u64) + Send + Sync + 'static,
-    ) -> Result<()> {
-        (self.observer.0.set(Box::new(observer)))
-            .map_err(|_| invalid(format!("{} already has an observer", self.info)))
     }
 }
 

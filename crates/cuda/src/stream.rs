@@ -141,8 +141,8 @@ impl CudaStream {
         };
         self.run(|calls| {
             let mut streams = others.into_iter().chain([self.raw]);
-            // SAFETY: `run` keeps this stream alive, and the others are never destroyed.
             streams.try_fold(false, |any, raw| {
+                // SAFETY: `run` keeps this stream alive, and the others are never destroyed.
                 Ok(any || unsafe { is_capturing(calls, raw) }?)
             })
         })

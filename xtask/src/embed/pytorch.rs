@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use std::path::Path;
 use xshell::{PushEnv, Shell, cmd};
 
-const DIFFERENTIAL: &str = "tests/differential/compare.py";
+const DIFFERENTIAL: &str = "tests/differential/differences.py";
 
 /// Builds the stand-in driver and runtime, and has later commands use them.
 fn stand_in<'a>(sh: &'a Shell, python: &Path, out: &Path) -> Result<[PushEnv<'a>; 4]> {

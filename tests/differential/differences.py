@@ -68,7 +68,9 @@ def run_on_each(allocators: list[str]) -> list[list[Outcome | None]]:
     return [run.result() for _, run in runs]
 
 
-def differences(program: Program, ours: Outcome, theirs: list[Outcome]) -> Iterator[tuple[str, int]]:
+def differences(
+    program: Program, ours: Outcome, theirs: list[Outcome]
+) -> Iterator[tuple[str, int]]:
     """Gives each kind of failure, with its step. PyTorch's default allocator is the first."""
     end = len(program.steps)
     pairs = enumerate(zip(ours.reads, theirs[0].reads, strict=False))
@@ -114,7 +116,9 @@ def main() -> None:
             seen["full"] += len(default.reads) < len(program.steps)
             seen["waits"] += default.waited_at < len(program.steps)
             for name, outcome in zip(options.allocators, ours, strict=True):
-                for kind, step in differences(program, outcome, [default, expandable]) if outcome else ():
+                for kind, step in (
+                    differences(program, outcome, [default, expandable]) if outcome else ()
+                ):
                     failures[name, kind] += 1
                     if failures[name, kind] <= 3:
                         print(f"{name}: {kind} at step {step} of seed {program.seed}", flush=True)
