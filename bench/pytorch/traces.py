@@ -8,7 +8,6 @@ import csv
 import ctypes
 import gzip
 import multiprocessing
-import os
 import statistics
 import sys
 from collections.abc import Callable
@@ -102,7 +101,7 @@ class Trace:
 def start_contenders() -> list[Contender]:
     driver.stand_in_set_memory(c_uint64(DEVICE_BYTES))
     own = shim.current_allocator()
-    stowage.use_torch_cuda(os.environ.get("SETTINGS", "pool=auto"))
+    stowage.use_torch_cuda("pool=auto")
     torch.cuda.init()
     ours = shim.current_allocator()
     assert ours != own

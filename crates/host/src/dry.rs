@@ -55,6 +55,7 @@ unsafe impl Executor for Dry {
         let mut paging = Paging::new(PAGE, Duration::from_micros(CREATE + MAP));
         (paging.relocation, paging.aliasing) = (true, true);
         (info.region_alignment, info.paging) = (1 << 30, Some(paging));
+        info.free_may_wait = true;
         info
     }
 

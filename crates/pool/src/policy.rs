@@ -84,10 +84,13 @@ impl Policy {
         Ok(match self.0 {
             Kind::Direct => Box::new(Direct::new(supply, 0)),
             Kind::FreeList { max_cached } => Box::new(FreeList::new(supply, max_cached)),
+            Kind::Bfc { preallocate: 0 } if supply.device().info().free_may_wait => {
+                Box::new(Hybrid::with_small_requests_apart(supply)?)
+            }
             Kind::Bfc { preallocate } => Box::new(Bfc::allocator(supply, preallocate)?),
-            Kind::Auto if paging_of(&supply).is_none() => Box::new(Bfc::allocator(supply, 0)?),
+            Kind::Auto if paging_of(&supply).is_none() => Self::BFC.allocator(supply)?,
             Kind::Paged | Kind::Auto if needs_hybrid(supply.device()) => {
-                Box::new(Hybrid::allocator(supply)?)
+                Box::new(Hybrid::with_textures_apart(supply)?)
             }
             Kind::Paged | Kind::Auto => Box::new(Paged::allocator(supply)?),
         })
@@ -97,10 +100,15 @@ impl Policy {
     /// [`allocator`](Self::allocator), whose box costs each request a call.
     pub fn build(self, builder: PoolBuilder) -> Result<Pool> {
         match self.0 {
+            Kind::Bfc { preallocate: 0 } if builder.device().info().free_may_wait => {
+                builder.build(Hybrid::with_small_requests_apart)
+            }
             Kind::Bfc { preallocate } => {
                 builder.build(|supply| Bfc::allocator(supply, preallocate))
             }
-            Kind::Paged if needs_hybrid(builder.device()) => builder.build(Hybrid::allocator),
+            Kind::Paged if needs_hybrid(builder.device()) => {
+                builder.build(Hybrid::with_textures_apart)
+            }
             Kind::Paged => builder.build(Paged::allocator),
             Kind::Auto => match Self::PAGED.build(builder.clone()) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Self::BFC.build(builder),

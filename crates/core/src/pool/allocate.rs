@@ -154,6 +154,7 @@ fn need<'a>(
         name,
         long_lived: order.long_lived,
         peak_live_bytes: pool.tally.peak(),
+        peak_since_trim: pool.tally.peak_since_trim(),
         allocations: counts.pool_allocations(),
         patience: Duration::new(0, patience as u32),
         exact: false,
@@ -221,9 +222,9 @@ fn allocate_with_care(
         (need.size, need.alignment) = (request.size.saturating_add(2 * guard), alignment);
         need.for_textures = request.for_textures;
         if !counts.has_room(need.size.min(i64::MAX as u64)) {
-            need.peak_live_bytes = tally
-                .peak()
-                .max(tally.live_bytes().saturating_add(need.size));
+            let live_bytes = tally.live_bytes().saturating_add(need.size);
+            need.peak_live_bytes = need.peak_live_bytes.max(live_bytes);
+            need.peak_since_trim = need.peak_since_trim.max(live_bytes);
         }
         let outer = find(&Search { pool, need }, request, first)?.rebuilt(need.size, stream);
         counts.allocate(request.size);

@@ -72,6 +72,8 @@ pub struct Need<'a> {
     pub long_lived: bool,
     /// The pool's peak of live bytes, with this request.
     pub peak_live_bytes: u64,
+    /// The same, since the pool last gave back all its idle memory.
+    pub peak_since_trim: u64,
     /// How many buffers the pool has handed out so far. Other threads' may be counted late.
     pub allocations: u64,
     /// How long it is worth waiting for streams before holding more memory.

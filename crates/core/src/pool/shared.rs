@@ -234,6 +234,9 @@ impl Tenant for Shared {
 
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
         let start = Instant::now();
+        if target == 0 {
+            self.tally.note_trim();
+        }
         let collected = self.collect(patience);
         collected.and(self.trim_allocator(target, patience.saturating_sub(start.elapsed())))
     }

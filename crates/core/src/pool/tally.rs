@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub(super) struct Tally {
     counts: PerThread<Counts>,
     peak: AtomicU64,
+    peak_since_trim: AtomicU64,
     /// The peak since [`take_recent_peak`](Self::take_recent_peak), which the ceilings add up to.
     recent_peak: Lock<u64>,
 }
@@ -85,6 +86,11 @@ impl Tally {
         self.peak.load(Relaxed)
     }
 
+    #[inline(always)]
+    pub fn peak_since_trim(&self) -> u64 {
+        self.peak_since_trim.load(Relaxed)
+    }
+
     #[inline]
     pub fn live_bytes(&self) -> u64 {
         (self.sum(|counts| &counts.live_bytes) as i64).max(0) as u64
@@ -120,7 +126,8 @@ impl Tally {
         let recent = &mut *self.recent_peak.lock();
         let live = self.live_bytes();
         *recent = live.min(held).max(*recent);
-        self.peak.store(self.peak().max(*recent), Relaxed);
+        self.peak.fetch_max(*recent, Relaxed);
+        self.peak_since_trim.fetch_max(*recent, Relaxed);
         self.share(recent.saturating_sub(live), Some(own));
     }
 
@@ -131,10 +138,18 @@ impl Tally {
     }
 
     pub fn reset_peak(&self) {
+        self.restart(&self.peak);
+    }
+
+    pub fn note_trim(&self) {
+        self.restart(&self.peak_since_trim);
+    }
+
+    fn restart(&self, peak: &AtomicU64) {
         let recent = &mut *self.recent_peak.lock();
         self.share(0, None);
         *recent = self.live_bytes();
-        self.peak.store(*recent, Relaxed);
+        peak.store(*recent, Relaxed);
     }
 
     /// The thread that has run out gets half of the room, and the rest is shared equally.

@@ -89,7 +89,9 @@ fn tear_down_if_unused(pool: &Arc<Shared>) -> bool {
     let pin = unsafe { Arc::from_raw(Arc::as_ptr(pool)) };
     let (start, mut naps) = (Instant::now(), Naps::new());
     while !drain(pool) {
-        if start.elapsed() > WAIT_FOR_STREAMS || !pool.account().device.0.gate.is_open() {
+        // A graph's memory waits for every stream, and one may be blocked until the caller goes on.
+        let may_wait = !pool.account().is_for_graphs && pool.account().device.0.gate.is_open();
+        if start.elapsed() > WAIT_FOR_STREAMS || !may_wait {
             in_background(pin, |pool| drain(pool));
             break;
         }

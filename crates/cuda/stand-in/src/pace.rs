@@ -3,7 +3,7 @@
 use crate::state::State;
 
 /// The host counts as waiting once this many of its questions in one tick were answered "not yet".
-const POLLS_IN_A_WAIT: u64 = 500;
+const POLLS_IN_A_WAIT: u64 = 100;
 
 #[derive(Default)]
 pub struct Pace {

@@ -76,4 +76,17 @@ fn a_capture_does_not_wait_for_another_streams_posted_receive() {
     assert_eq!(driver.calls("cuMemFree_v2"), 0);
     drop(capture);
     driver.stall(receiver.cuda_stream().unwrap(), false);
+    drop((message, receiver, captured, pool));
+    device.close().unwrap();
+    driver.assert_clean();
+}
+
+#[test]
+fn a_tiny_buffer_pins_no_large_allocation() {
+    let (_driver, device) = (StandIn::load(), device(0));
+    let pool = Policy::BFC.pool(&device).unwrap();
+    let [large, _tiny] = [127 * MIB, 32].map(|size| pool.allocate(size).unwrap());
+    drop(large);
+    pool.trim().unwrap();
+    assert!(pool.held_bytes() <= 2 * MIB);
 }

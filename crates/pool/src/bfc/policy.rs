@@ -1,6 +1,6 @@
 //! What the `bfc` pool does when no range fits, and when it holds too much.
 
-use super::rules::{EAGER_REQUESTS, Rules, SMALL_REQUEST, Trades};
+use super::rules::{EAGER_REQUESTS, Rules, Trades};
 use crate::heap::{Effort, Heap, Pooled, Refill, SharedHeap, decline};
 use crate::ranges::{NodeId, Spares};
 use std::time::Duration;
@@ -63,7 +63,8 @@ unsafe impl Refill for Bfc {
             let rules = Rules::new(need.peak_live_bytes, supply.limit(), trades);
             (heap.spare_excess, heap.eager_requests) = (rules.spare_excess, EAGER_REQUESTS);
             if !may_trade {
-                heap.any_spare_above = SMALL_REQUEST;
+                // Otherwise every size would leave spares of its own behind.
+                heap.spare_excess = u64::MAX;
             }
             let is_shared = heap.lanes.others_have_ranges(&heap.ranges, need.stream);
             (rules, may_trade && has_spares(heap) || is_shared)

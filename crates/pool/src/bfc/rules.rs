@@ -15,8 +15,7 @@ const EARNED_BY_A_TRADE: u64 = 1000;
 /// The peak has risen, and what was earned lapses, when it has grown by this share.
 const RISE: u64 = 64;
 
-/// Where spares cannot be traded, only requests this small keep out of those that are much larger.
-/// Otherwise every size would leave spares of its own behind.
+/// Where spares cannot be traded, requests this small have regions of their own, and pin no large one.
 pub const SMALL_REQUEST: u64 = SHARED_REGION[0] / 2;
 
 /// A poor fit pins a region. So for this many requests after it last ran out, the pool shows each

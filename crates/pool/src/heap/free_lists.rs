@@ -17,8 +17,6 @@ pub struct Heap {
     pub lanes: Lanes,
     /// A spare serves a request only if it is at most this much larger.
     pub spare_excess: u64,
-    /// Any spare serves a request above this size all the same.
-    pub any_spare_above: u64,
     /// For this many more requests, streams that share the heap pass their frees on every so often,
     /// and not only when nothing fits. That costs fences, and gives each request more to choose from.
     pub eager_requests: u32,
@@ -45,7 +43,6 @@ impl Heap {
             lanes: Lanes::new(&mut ranges),
             ranges,
             spare_excess: u64::MAX,
-            any_spare_above: u64::MAX,
             eager_requests: 0,
             round: alignment - 1,
             regions: Vec::new(),
@@ -57,14 +54,6 @@ impl Heap {
     #[inline(always)]
     pub fn rounded(&self, size: u64) -> u64 {
         (size + self.round) & !self.round
-    }
-
-    #[inline(always)]
-    fn spare_excess_for(&self, size: u64) -> u64 {
-        match size > self.any_spare_above {
-            true => u64::MAX,
-            false => self.spare_excess,
-        }
     }
 
     /// The fast path: a block at the device's own alignment, from the range that fits best.
@@ -81,12 +70,11 @@ impl Heap {
 
     #[inline(never)]
     fn take_from_own_lane(&mut self, rounded: u64, stream: StreamId) -> Option<NodeId> {
-        let excess = self.spare_excess_for(rounded);
         let own = self.lanes.of(stream)?;
         let free = match self.ranges.find(own.open.holes(), rounded) {
             Some(hole) => hole,
             None => (self.ranges.find(own.open.spares(), rounded))
-                .filter(|&spare| self.ranges.get(spare).size - rounded <= excess)?,
+                .filter(|&spare| self.ranges.get(spare).size - rounded <= self.spare_excess)?,
         };
         let range = self.ranges.get(free);
         if range.offset + rounded > range.readiness.backed_to || !self.ranges.has_unused_node() {
@@ -106,7 +94,7 @@ impl Heap {
         if self.is_time_to_settle() {
             return None;
         }
-        let (clean, excess) = (self.lanes.clean(), self.spare_excess_for(size));
+        let clean = self.lanes.clean();
         let (own, ranges) = (self.lanes.of(stream)?, &self.ranges);
         let lanes = [
             Some(own.open),
@@ -119,7 +107,7 @@ impl Heap {
                 .filter_map(|list| ranges.find(list, size))
                 .min_by_key(|&node| ranges.get(node).size)
         };
-        let is_near = |&spare: &NodeId| ranges.get(spare).size - size <= excess;
+        let is_near = |&spare: &NodeId| ranges.get(spare).size - size <= self.spare_excess;
         let free = best(Lane::holes).or_else(|| best(Lane::spares).filter(is_near))?;
         let range = ranges.get(free);
         if range.offset + size > range.readiness.backed_to || !ranges.has_unused_node() {
@@ -190,7 +178,7 @@ impl Heap {
     pub fn candidates(&self, need: &Need<'_>, effort: Effort) -> impl Iterator<Item = NodeId> {
         let (size, lanes) = (self.rounded(need.size), self.lanes.usable_by(need.stream));
         let (depth, excess) = match effort {
-            Effort::Usual => (1, self.spare_excess_for(size)),
+            Effort::Usual => (1, self.spare_excess),
             Effort::LastResort => (usize::MAX, u64::MAX),
         };
         let alignment = need.alignment;

@@ -126,7 +126,7 @@ impl Paged {
             true => heap.lanes.gather(&mut heap.ranges, need.stream),
             false => heap.lanes.gather_if_alone(&mut heap.ranges, need.stream),
         }
-        let (allowance, room) = (allowance(need.peak_live_bytes), supply.room());
+        let (allowance, room) = (allowance(need.peak_since_trim), supply.room());
         let mut paging = self.paging;
         paging.aliasing &= !pages.only_remaps;
         paging.relocation &= !pages.only_remaps;

@@ -84,6 +84,15 @@ fn paged_moves_pieces_under_a_stalled_stream_without_waiting_for_it() {
 }
 
 #[test]
+fn after_a_trim_paged_does_not_grow_back_to_an_old_peak() {
+    each(&[Policy::PAGED], None, |rig| {
+        drop(rig.pool.allocate(256 * MIB).unwrap());
+        rig.pool.trim().unwrap();
+        scatter_and_join(&rig.pool, |size| rig.pool.allocate(size).unwrap());
+    });
+}
+
+#[test]
 fn a_steady_workload_stops_calling_the_driver_and_holds_no_more_for_that() {
     let device = Lagging::new(Dry::new(0), 10);
     let pool = Policy::PAGED
