@@ -69,7 +69,7 @@ impl<R: Requester> Search<'_, R> {
         }
         let mut wait = Wait::new(self.account, self.ask);
         while !wait.begin_try() {
-            wait.nap(false);
+            wait.nap(false, false);
         }
         self.first_attempts()?;
         wait.end_try();
@@ -94,13 +94,16 @@ impl<R: Requester> Search<'_, R> {
             if is_last {
                 return Continue(());
             }
-            let is_draining = self.survey().is_some_and(|survey| survey.is_draining);
+            // A survey takes every pool's lock, so it is made only once its answer matters.
+            let has_timed_out = wait.has_timed_out();
+            let is_draining = (has_timed_out || !self.ask.waits_for_threads)
+                && self.survey().is_some_and(|survey| survey.is_draining);
             if !self.ask.waits_for_threads && !is_draining {
                 // The streams may have finished just now.
                 return self.reclaim_and_attempt(false).map_continue(drop);
             }
             wait.note_live_bytes(self.rivals_live_bytes());
-            wait.nap(is_draining);
+            wait.nap(has_timed_out, is_draining);
         }
     }
 

@@ -81,7 +81,7 @@ impl<'a> Wait<'a> {
     }
 
     /// `is_draining` says that the device is at work on freed memory which might serve.
-    pub fn nap(&mut self, is_draining: bool) {
+    pub fn nap(&mut self, has_timed_out: bool, is_draining: bool) {
         let meter = &self.account.device.0.connection.meter;
         let left = self.timeout.saturating_sub(self.start.elapsed());
         let naps = self.naps.get_or_insert_with(|| {
@@ -89,7 +89,7 @@ impl<'a> Wait<'a> {
             Naps::new()
         });
         meter.time_waited.time(|| {
-            if left.is_zero() {
+            if has_timed_out {
                 self.is_overtime_allowed = !self.is_strict && is_draining && self.backlog.wait();
             } else {
                 if is_draining && self.skips_threads {
