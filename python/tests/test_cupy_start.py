@@ -6,7 +6,7 @@ import cupy
 from stand_in import driver
 
 import stowage
-from stowage._cupy import _FFT_PLANNERS, _with_pool
+from stowage._cupy import _FFT_PLANNERS, _with_pools
 
 
 def test_it_installs_itself_and_starts_nothing() -> None:
@@ -23,7 +23,7 @@ def test_a_borrowed_stream_has_the_finalizer_that_is_wrapped() -> None:
 
 
 def test_a_graph_with_its_pool_is_still_a_graph() -> None:
-    graph = _with_pool(cupy.cuda.Graph.__new__(cupy.cuda.Graph), SimpleNamespace())
+    graph = _with_pools(cupy.cuda.Graph.__new__(cupy.cuda.Graph), [])
     assert isinstance(graph, cupy.cuda.Graph) and graph.graphExec == 0
 
 

@@ -61,6 +61,7 @@ def a_prefetcher_need_not_record_its_streams() -> None:
 
 
 def a_gradient_outlasts_its_reader_on_a_stream_that_never_allocates() -> None:
+    driver.stand_in_set_memory(c_uint64(1 << 30))
     reduction, loader = torch.cuda.Stream(), torch.cuda.Stream()
     reader = torch.cuda.ExternalStream(stand_in.create_stream())
     parameter, gradient = empty(64 * MIB, loader), filled(1, 64 * MIB, reduction)
@@ -80,8 +81,11 @@ def a_request_and_empty_cache_wait_for_a_stream_that_is_far_behind() -> None:
     driver.stand_in_give_way(0)
     late, other = torch.cuda.Stream(), torch.cuda.Stream()
     for wait in lambda: empty(MOST, other), torch.cuda.empty_cache:
+        tensor = empty(MOST, late)
         stall(late)
-        filled(1, MOST, late)
+        with torch.cuda.stream(late):
+            tensor[:MIB].copy_(tensor[-MIB:])
+        del tensor
         # Past the second after which a request once gave up.
         threading.Timer(1.3, stand_in.resume, [late.cuda_stream]).start()
         wait()
@@ -139,7 +143,7 @@ def run(program: Callable[[], None], allocator: str) -> None:
 
 def run_in_a_fork(program: Callable[[], None], allocator: str) -> None:
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        pool.apply_async(run, (program, allocator)).get(timeout=600)
+        pool.apply_async(run, (program, allocator)).get(timeout=300)
 
 
 @pytest.mark.parametrize("allocator", ["pytorch", *POOLS, "hooks", "an old driver"])
@@ -157,6 +161,7 @@ def test_program(program: Callable[[], None], allocator: str) -> None:
     run_in_a_fork(program, allocator)
 
 
-@pytest.mark.parametrize("allocator", POOLS)
+# `direct` frees at once, which no capture survives. Nor does one with PyTorch's cache turned off.
+@pytest.mark.parametrize("allocator", [pool for pool in POOLS if pool != "direct"])
 def test_another_librarys_capture(allocator: str) -> None:
     run_in_a_fork(another_librarys_capture_survives_a_request_that_misses, allocator)

@@ -50,6 +50,9 @@ pub fn release(sh: &Shell, steps: &mut Steps) -> Result<()> {
     })?;
     steps.run("The other verified traces", || backends::replay(sh, false))?;
     steps.run("Older PyTorch", || embed::pytorch::check_older(sh))?;
+    steps.run("PyTorch on the other pools", || {
+        embed::pytorch::check_other_pools(sh)
+    })?;
     steps.run("C benchmark", || crate::bench::run(sh, &["capi".into()]))?;
     steps.run("Bundle", || bundle::make(sh, false))?;
     steps.run("Sanitizers", || stress::sanitizers(sh))?;

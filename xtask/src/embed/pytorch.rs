@@ -54,13 +54,26 @@ pub fn check_older(sh: &Shell) -> Result<()> {
     with_torch_cuda(sh, true, |python| check_imported(sh, python))
 }
 
+/// The pools that few choose, under both releases.
+pub fn check_other_pools(sh: &Shell) -> Result<()> {
+    [false, true].into_iter().try_for_each(|is_older| {
+        with_torch_cuda(sh, is_older, |python| {
+            check_pools(sh, python, ["free-list", "direct"])
+        })
+    })
+}
+
+fn check_pools(sh: &Shell, python: &Path, pools: [&str; 2]) -> Result<()> {
+    pools.into_iter().try_for_each(|pool| {
+        let _pool = sh.push_env("POOL", pool);
+        pytest::run(sh, python, "torch_cuda")
+    })
+}
+
 /// Checks the PyTorch that `python` imports.
 fn check_imported(sh: &Shell, python: &Path) -> Result<()> {
     cmd!(sh, "{python} adaptors/pytorch/compare.py --steps 0").run()?;
-    for pool in ["auto", "bfc"] {
-        let _pool = sh.push_env("POOL", pool);
-        pytest::run(sh, python, "torch_cuda")?;
-    }
+    check_pools(sh, python, ["auto", "bfc"])?;
     pytest::run(sh, python, "torch_cuda_start")?;
     pytest::run(sh, python, "torch_cuda_streams")?;
     Ok(cmd!(sh, "{python} {DIFFERENTIAL}").run()?)
