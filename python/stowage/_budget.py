@@ -8,6 +8,7 @@ from typing import Self
 
 from ._library import (
     Backend,
+    OutOfMemoryError,
     Stats,
     StowageError,
     allocate,
@@ -127,7 +128,16 @@ class Budget:
 
     def wake(self) -> None:
         """Brings the memory back at the same addresses. If it fails, the budget sleeps on."""
-        if self._can_sleep:
+        if not self._can_sleep:
+            return
+        try:
+            check(c.stowage_wake(self._handle))
+        except OutOfMemoryError:
+            # PyTorch keeps the memory of a deleted graph or MemPool until it is asked for it.
+            torch = sys.modules.get("torch")
+            if not (torch and torch.cuda.is_initialized()):
+                raise
+            torch.cuda.empty_cache()
             check(c.stowage_wake(self._handle))
 
     def allocate(self, size: int, stream: int = 0) -> int:

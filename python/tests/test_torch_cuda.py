@@ -369,6 +369,19 @@ def test_a_shared_mem_pool_loses_no_tensor_to_anothers_sleep(
         empty(size)
 
 
+def test_a_wake_takes_the_memory_of_a_deleted_graph(new_budget: NewBudget) -> None:
+    with (cache := new_budget()):
+        keys = empty(LIMIT // 2)
+    cache.sleep(keep=False)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        torch.cuda._sleep(1)
+        empty(LIMIT // 2 + 8 * MIB)
+    del graph
+    cache.wake()
+    assert cache.stats().held_bytes >= keys.numel()
+
+
 def test_a_graph_replays_while_another_of_its_pool_sleeps(new_budget: NewBudget) -> None:
     model, source, pool = new_budget(), filled(4), torch.cuda.graph_pool_handle()
     inside, outside = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()

@@ -6,6 +6,7 @@ mod caches;
 mod graphs;
 mod growth;
 mod row;
+mod scaling;
 mod sleep;
 
 use anyhow::{Result, ensure};
@@ -18,6 +19,7 @@ fn main() -> Result<()> {
         growth::run,
         sleep::run,
         graphs::run,
+        scaling::run,
     ];
     let mut misses = 0;
     for case in cases {

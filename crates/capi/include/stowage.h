@@ -48,6 +48,8 @@ typedef enum StowageStatus {
   STOWAGE_STATUS_UNKNOWN_ADDRESS = 9,
   // A bug in Stowage.
   STOWAGE_STATUS_INTERNAL = 10,
+  // The memory is of a budget that is asleep. The same call may succeed once that has woken.
+  STOWAGE_STATUS_ASLEEP = 11,
 } StowageStatus;
 
 // Memory that only one request's allocations draw on.
@@ -62,7 +64,8 @@ typedef struct StowageDevice StowageDevice;
 // Keeps a graph's pool for as long as the graph may run.
 typedef struct StowageGraphPool StowageGraphPool;
 
-// A buffer that grows and shrinks at a fixed address. Only its present size may be touched.
+// A buffer that grows and shrinks at a fixed address. Only its present size and its backed ranges
+// may be touched.
 typedef struct StowageGrowable StowageGrowable;
 
 // A request with options. Zero is the default of each.
@@ -214,8 +217,8 @@ enum StowageStatus stowage_graph_pool_end(const struct StowageDevice *device,
 // pool's handles and buffers, when the work queued by then has finished. NULL is ignored.
 enum StowageStatus stowage_graph_pool_release(struct StowageGraphPool *pool);
 
-// Reserves addresses for a buffer of no bytes, which can grow to `request->size`. Its pages count
-// against the device's limit, but are not in stowage_stats.
+// Reserves addresses for a buffer of no bytes, which can grow to `request->size`. With
+// STOWAGE_ZEROED, the bytes that it gains are zeroed on its stream.
 enum StowageStatus stowage_growable_create(const struct StowageDevice *device,
                                            const struct StowageRequest *request,
                                            struct StowageGrowable **growable);
@@ -229,11 +232,21 @@ enum StowageStatus stowage_growable_resize(const struct StowageGrowable *growabl
 // Backs the first `size` bytes now and keeps them so, so that no growth up to there can fail.
 enum StowageStatus stowage_growable_admit(const struct StowageGrowable *growable, size_t size);
 
+// Puts memory behind `size` bytes at any `offset` within the capacity, until they are released.
+enum StowageStatus stowage_growable_back(const struct StowageGrowable *growable,
+                                         size_t offset,
+                                         size_t size);
+
+// Undoes stowage_growable_back for any range. Work that is already queued may still use it.
+enum StowageStatus stowage_growable_release(const struct StowageGrowable *growable,
+                                            size_t offset,
+                                            size_t size);
+
 // Has another thread back the first `size` bytes, if there is room. It does not wait.
 enum StowageStatus stowage_growable_prepare(const struct StowageGrowable *growable, size_t size);
 
 // Makes a buffer for `stream` that shares the first `size` bytes of `growable`. Nothing may write
-// those bytes from now on, in either buffer. The host does not support it.
+// those bytes from now on, in either buffer. On the host, and in a budget that can sleep, it copies them.
 enum StowageStatus stowage_growable_fork(const struct StowageGrowable *growable,
                                          size_t size,
                                          void *stream,

@@ -6,11 +6,13 @@ use crate::streams::Streams;
 use crate::{StowageDevice, StowageRequest};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::Arc;
 use stowage::Growable;
 use stowage_core::fork::Mutex;
 
-/// A buffer that grows and shrinks at a fixed address. Only its present size may be touched.
+/// A buffer that grows and shrinks at a fixed address. Only its present size and its backed ranges
+/// may be touched.
 #[derive(Debug)]
 pub struct StowageGrowable {
     buffer: Mutex<Growable>,
@@ -35,8 +37,8 @@ fn change(
     call(|| change(&mut *given(growable, "growable")?.buffer.lock()?))
 }
 
-/// Reserves addresses for a buffer of no bytes, which can grow to `request->size`. Its pages count
-/// against the device's limit, but are not in stowage_stats.
+/// Reserves addresses for a buffer of no bytes, which can grow to `request->size`. With
+/// STOWAGE_ZEROED, the bytes that it gains are zeroed on its stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stowage_growable_create(
     device: Option<&StowageDevice>,
@@ -76,6 +78,30 @@ pub extern "C" fn stowage_growable_admit(
     change(growable, |buffer| Ok(buffer.admit(size as u64)?))
 }
 
+/// Puts memory behind `size` bytes at any `offset` within the capacity, until they are released.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_growable_back(
+    growable: Option<&StowageGrowable>,
+    offset: usize,
+    size: usize,
+) -> StowageStatus {
+    change(growable, |buffer| Ok(buffer.back(range(offset, size))?))
+}
+
+/// Undoes stowage_growable_back for any range. Work that is already queued may still use it.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_growable_release(
+    growable: Option<&StowageGrowable>,
+    offset: usize,
+    size: usize,
+) -> StowageStatus {
+    change(growable, |buffer| Ok(buffer.release(range(offset, size))?))
+}
+
+fn range(offset: usize, size: usize) -> Range<u64> {
+    offset as u64..offset.saturating_add(size) as u64
+}
+
 /// Has another thread back the first `size` bytes, if there is room. It does not wait.
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_growable_prepare(
@@ -89,7 +115,7 @@ pub extern "C" fn stowage_growable_prepare(
 }
 
 /// Makes a buffer for `stream` that shares the first `size` bytes of `growable`. Nothing may write
-/// those bytes from now on, in either buffer. The host does not support it.
+/// those bytes from now on, in either buffer. On the host, and in a budget that can sleep, it copies them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stowage_growable_fork(
     growable: Option<&StowageGrowable>,

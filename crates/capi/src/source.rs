@@ -36,19 +36,11 @@ impl Source {
 
     /// The two pools may have had their peaks at different times, so those are upper bounds.
     pub fn stats(&self) -> Stats {
-        let mut sum = self.pool.stats();
-        if let Some(more) = self.segments.get().map(Pool::stats) {
+        let own = self.pool.stats();
+        self.segments.get().map_or(own, |segments| {
             let ceiling = self.pool.device().usage(self.pool.space()).peak_held_bytes;
-            sum.live_bytes += more.live_bytes;
-            sum.live_buffers += more.live_buffers;
-            sum.allocations += more.allocations;
-            sum.held_bytes += more.held_bytes;
-            sum.pending_bytes += more.pending_bytes;
-            sum.driver_calls += more.driver_calls;
-            sum.peak_live_bytes = (sum.peak_live_bytes + more.peak_live_bytes).min(ceiling);
-            sum.peak_held_bytes = (sum.peak_held_bytes + more.peak_held_bytes).min(ceiling);
-        }
-        sum
+            own.plus(&segments.stats(), ceiling)
+        })
     }
 }
 

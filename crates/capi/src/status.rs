@@ -31,6 +31,8 @@ pub enum StowageStatus {
     UnknownAddress = 9,
     /// A bug in Stowage.
     Internal = 10,
+    /// The memory is of a budget that is asleep. The same call may succeed once that has woken.
+    Asleep = 11,
 }
 
 /// A failure whose message is already this thread's last error.
@@ -66,6 +68,7 @@ impl From<Error> for Failure {
             ErrorKind::Unsupported => StowageStatus::Unsupported,
             ErrorKind::Unavailable => StowageStatus::Unavailable,
             ErrorKind::Corruption => StowageStatus::Corruption,
+            ErrorKind::Asleep => StowageStatus::Asleep,
             _ => StowageStatus::Driver,
         };
         fail(status, error)

@@ -8,7 +8,8 @@ use std::collections::btree_map::Entry;
 use std::ffi::c_void;
 use stowage::allocator::Lock;
 use stowage::cuda::Cuda;
-use stowage::{Device, Executor, Stream};
+use stowage::executor::Executor;
+use stowage::{Device, Stream};
 
 /// `CU_STREAM_LEGACY`, the other name of the null stream.
 const LEGACY: usize = 1;

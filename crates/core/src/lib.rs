@@ -16,7 +16,8 @@ pub use device::{
 };
 pub use driver::{
     Cause, DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout, ImageObject,
-    OutOfMemory, Paging, Result, Size, Space, TexelFormat, Textures, Transfers, VirtualMemory,
+    OutOfMemory, Paging, Piece, Result, Size, Space, TexelFormat, Textures, Transfers,
+    VirtualMemory,
 };
 pub use pool::{
     Admission, Allocator, Array, Block, BlockPool, BlockRef, Buffer, Cache, Capture, CaptureGuard,

@@ -1,11 +1,12 @@
 //! One CUDA device.
 
+use crate::access::Access;
 use crate::context::Context;
 use crate::driver::{Driver, unavailable};
 use crate::error::{call, invalid};
 use crate::limits::{TextureLimits, paging};
+use crate::memory::Kind;
 use crate::observer::{MemoryChange, Observer};
-use crate::reservation::Access;
 use crate::{CudaFence, CudaMemory, CudaStream};
 use cudarc::driver::sys::CUdevice;
 use std::ffi::c_uint;
@@ -148,8 +149,9 @@ unsafe impl Executor for Cuda {
     }
 
     unsafe fn free(&self, memory: CudaMemory) -> Result<()> {
-        let _no_peer_is_being_added = self.access.peers.read();
-        memory.announce_free(&self.observer);
+        if let Kind::Device { size } = memory.kind {
+            (self.observer).tell(MemoryChange::Freeing, memory.address, size);
+        }
         // SAFETY: the caller's promise.
         unsafe { memory.free(&self.context) }
     }

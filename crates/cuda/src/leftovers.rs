@@ -55,7 +55,9 @@ impl Leftovers {
         driver: &Driver,
         releases: impl IntoIterator<Item = Release>,
     ) -> Result<()> {
-        let (mut result, mut kept, mut is_mapped) = (Ok(()), Vec::new(), false);
+        let is_mapping = |release: &Release| matches!(release, Release::Mapping(..));
+        let (mut result, mut kept) = (Ok(()), Vec::new());
+        let mut is_mapped = self.0.lock().iter().any(is_mapping);
         for release in releases {
             if is_mapped && matches!(release, Release::Addresses(..)) {
                 kept.push(release);
@@ -69,7 +71,7 @@ impl Leftovers {
             let is_gone =
                 release.is_allocation() && error.driver_code() == Some(UNKNOWN_TO_THE_DRIVER);
             if !is_gone && error.kind() != ErrorKind::DeviceLost {
-                is_mapped |= matches!(release, Release::Mapping(..));
+                is_mapped |= is_mapping(&release);
                 kept.push(release);
             }
             result = result.and(Err(error));

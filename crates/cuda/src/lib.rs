@@ -15,6 +15,7 @@
 //! # Ok::<(), stowage_core::Error>(())
 //! ```
 
+mod access;
 mod context;
 pub mod cudarc_0_19;
 mod driver;
@@ -26,7 +27,6 @@ mod limits;
 mod memory;
 mod observer;
 mod pages;
-mod reservation;
 mod stall;
 mod stream;
 mod structures;

@@ -4,10 +4,8 @@ use crate::driver::Driver;
 use crate::error::call;
 use crate::structures::device_memory;
 use std::ffi::c_uint;
-use std::time::Duration;
 use stowage_core::{Paging, Result};
 
-const CALL_COST: Duration = Duration::from_micros(200);
 const GRANULARITY_MINIMUM: c_uint = 0;
 
 /// The device's pages. A driver that cannot say leaves the device usable without them.
@@ -21,8 +19,8 @@ pub(crate) fn paging(driver: &Driver, ordinal: u32) -> Option<Paging> {
         )
     }
     .ok()?;
-    let mut paging = Paging::new(size as u64, CALL_COST);
-    (paging.relocation, paging.aliasing) = (true, true);
+    let mut paging = Paging::new(size as u64);
+    paging.aliasing = true;
     size.is_power_of_two().then_some(paging)
 }
 

@@ -1,14 +1,11 @@
 //! The driver's allocations.
 
 use crate::context::Context;
-use crate::error::{call, invalid};
+use crate::error::call;
 use crate::leftovers::Release;
-use crate::observer::{MemoryChange, Observer};
-use crate::reservation::Reservation;
 use cudarc::driver::sys::CUdeviceptr;
 use std::ffi::c_uint;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use stowage_core::{Error, ErrorKind, Result, Size, Space};
 
 /// Pinned for every context, and mapped for kernels.
@@ -26,7 +23,7 @@ pub struct CudaMemory {
 pub(crate) enum Kind {
     Device { size: u64 },
     Pinned,
-    Reserved(Arc<Reservation>),
+    Reserved { size: usize },
 }
 
 impl CudaMemory {
@@ -58,38 +55,19 @@ impl CudaMemory {
         Ok(Self { address, kind })
     }
 
-    pub(crate) fn announce_free(&self, observer: &Observer) {
-        match &self.kind {
-            Kind::Device { size } => observer.tell(MemoryChange::Freeing, self.address, *size),
-            Kind::Pinned => {}
-            Kind::Reserved(reservation) => {
-                for (address, size) in reservation.mapped_ranges() {
-                    observer.tell(MemoryChange::Unmapping, address, size as u64);
-                }
-            }
-        }
-    }
-
     /// # Safety
     /// The memory is of this context, and no work will touch it any more.
     pub(crate) unsafe fn free(self, context: &Context) -> Result<()> {
-        let releases = match &self.kind {
-            Kind::Device { .. } => vec![Release::Device(self.address)],
-            Kind::Pinned => vec![Release::Pinned(self.address)],
-            Kind::Reserved(reservation) => reservation.take_all(self.address),
+        let release = match self.kind {
+            Kind::Device { .. } => Release::Device(self.address),
+            Kind::Pinned => Release::Pinned(self.address),
+            Kind::Reserved { size } => Release::Addresses(self.address, size),
         };
         // SAFETY: the caller's promise.
-        let released = context.run(|_| unsafe { context.release(releases) });
+        let released = context.run(|_| unsafe { context.release([release]) });
         // This also gives what has just failed a second chance.
-        context.release_leftovers(!matches!(self.kind, Kind::Reserved(_)));
+        context.release_leftovers(!matches!(self.kind, Kind::Reserved { .. }));
         released
-    }
-
-    pub(crate) fn reservation(&self) -> Result<&Reservation> {
-        match &self.kind {
-            Kind::Reserved(reservation) => Ok(reservation),
-            _ => Err(invalid("the memory is not a reservation")),
-        }
     }
 
     pub(crate) fn host_address(&self) -> Option<NonNull<u8>> {

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::OnceLock;
-use stowage_core::Result;
 
 /// What happens to a range of device memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,17 +31,6 @@ impl Observer {
         if let Some(callback) = self.0.get() {
             callback(change, address, size);
         }
-    }
-
-    /// Runs a call that unmaps a piece. If it fails, the piece is still there.
-    pub fn unmapping(
-        &self,
-        address: u64,
-        size: u64,
-        unmap: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        self.tell(MemoryChange::Unmapping, address, size);
-        unmap().inspect_err(|_| self.tell(MemoryChange::Mapped, address, size))
     }
 }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use stowage_core::{DeviceInfo, Executor, Paging, Result, Space, Textures, VirtualMemory};
+use stowage_core::{DeviceInfo, Executor, Paging, Piece, Result, Space, Textures, VirtualMemory};
 
 const PAGE: u64 = 2 << 20;
 /// What CUDA's calls take for a piece of 2 MiB on an A100, in microseconds, by kvcached's benchmark.
-pub(crate) const CREATE: u64 = 192;
-pub(crate) const MAP: u64 = 38;
-pub(crate) const UNMAP: u64 = 26;
+const CREATE: u64 = 192;
+const MAP: u64 = 38;
+const UNMAP: u64 = 26;
 
 /// A device of 16 TiB with CUDA's alignment, rounding, pages and costs, for finding out what a pool
 /// would hold. Its buffers have no address and no contents.
@@ -20,6 +20,7 @@ pub(crate) const UNMAP: u64 = 26;
 pub struct Dry {
     ordinal: u32,
     microseconds: Arc<AtomicU64>,
+    piece_calls: Arc<AtomicU64>,
 }
 
 impl Dry {
@@ -28,6 +29,7 @@ impl Dry {
         Self {
             ordinal,
             microseconds: Arc::default(),
+            piece_calls: Arc::default(),
         }
     }
 
@@ -38,7 +40,12 @@ impl Dry {
         Duration::from_micros(self.microseconds.load(Relaxed))
     }
 
-    pub(crate) fn spend(&self, microseconds: u64) -> Result<()> {
+    /// How many pieces of physical memory have been created or destroyed so far.
+    pub fn pieces_created_or_destroyed(&self) -> u64 {
+        self.piece_calls.load(Relaxed)
+    }
+
+    fn spend(&self, microseconds: u64) -> Result<()> {
         self.microseconds.fetch_add(microseconds, Relaxed);
         Ok(())
     }
@@ -52,8 +59,8 @@ unsafe impl Executor for Dry {
 
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("dry", self.ordinal, "no memory, only counts", 16 << 40);
-        let mut paging = Paging::new(PAGE, Duration::from_micros(CREATE + MAP));
-        (paging.relocation, paging.aliasing) = (true, true);
+        let mut paging = Paging::new(PAGE);
+        paging.aliasing = true;
         (info.region_alignment, info.paging) = (1 << 30, Some(paging));
         info.free_may_wait = true;
         info
@@ -96,28 +103,26 @@ unsafe impl Executor for Dry {
 }
 
 // SAFETY: nothing can reach the memory.
-unsafe impl VirtualMemory<Dry> for Dry {
+unsafe impl<E: Executor<Memory = ()>> VirtualMemory<E> for Dry {
     fn reserve(&self, _: u64) -> Result<()> {
         Ok(())
     }
 
-    unsafe fn map(&self, _: &(), _: u64, _: u64) -> Result<()> {
-        self.spend(CREATE + MAP)
+    fn create(&self, size: u64) -> Result<Piece> {
+        self.piece_calls.fetch_add(1, Relaxed);
+        self.spend(CREATE).map(|()| Piece::new(size, ()))
     }
 
-    unsafe fn unmap(&self, _: &(), _: u64, _: u64) -> Result<()> {
+    unsafe fn map(&self, pieces: &[&Piece], _: (&(), u64)) -> Result<()> {
+        self.spend(MAP * pieces.len() as u64)
+    }
+
+    unsafe fn unmap(&self, _: &Piece, _: (&(), u64)) -> Result<()> {
         self.spend(UNMAP)
     }
 
-    unsafe fn remap(&self, _: &(), _: u64, _: u64, _: u64) -> Result<()> {
-        self.spend(MAP + UNMAP)
-    }
-
-    unsafe fn relocate(&self, _: (&(), u64), _: (&(), u64), _: u64) -> Result<()> {
-        self.spend(MAP + UNMAP)
-    }
-
-    unsafe fn alias(&self, _: (&(), u64), _: (&(), u64), _: u64) -> Result<()> {
-        self.spend(MAP)
+    unsafe fn destroy(&self, _: Piece) -> Result<()> {
+        self.piece_calls.fetch_add(1, Relaxed);
+        Ok(())
     }
 }

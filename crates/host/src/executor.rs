@@ -42,9 +42,8 @@ unsafe impl Executor for Host {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("host", self.ordinal, "host memory", self.total_memory);
         (info.alignment, info.region_alignment, info.synchronous) = (64, self.page_size, true);
-        let mut paging = stowage_core::Paging::new(self.page_size, Duration::from_micros(12));
+        let mut paging = stowage_core::Paging::new(self.page_size);
         paging.preferred_page_size = crate::memory::HUGE_PAGE;
-        paging.relocation = true;
         info.paging = Some(paging);
         info
     }

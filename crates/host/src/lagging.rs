@@ -1,6 +1,6 @@
 //! A dry device whose streams run behind the host, as a busy GPU's do.
 
-use crate::dry::{CREATE, Dry, MAP, UNMAP};
+use crate::dry::Dry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -108,33 +108,6 @@ unsafe impl Executor for Lagging {
     }
 
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory<Self>> {
-        Some(self)
-    }
-}
-
-// SAFETY: each call is the dry device's, on which nothing can reach the memory.
-unsafe impl VirtualMemory<Self> for Lagging {
-    fn reserve(&self, size: u64) -> Result<()> {
-        self.dry.reserve(size)
-    }
-
-    unsafe fn map(&self, _: &(), _: u64, _: u64) -> Result<()> {
-        self.dry.spend(CREATE + MAP)
-    }
-
-    unsafe fn unmap(&self, _: &(), _: u64, _: u64) -> Result<()> {
-        self.dry.spend(UNMAP)
-    }
-
-    unsafe fn remap(&self, _: &(), _: u64, _: u64, _: u64) -> Result<()> {
-        self.dry.spend(MAP + UNMAP)
-    }
-
-    unsafe fn relocate(&self, _: (&(), u64), _: (&(), u64), _: u64) -> Result<()> {
-        self.dry.spend(MAP + UNMAP)
-    }
-
-    unsafe fn alias(&self, _: (&(), u64), _: (&(), u64), _: u64) -> Result<()> {
-        self.dry.spend(MAP)
+        Some(&self.dry)
     }
 }

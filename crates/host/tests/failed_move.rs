@@ -41,9 +41,11 @@ fn a_failed_move_is_mended_or_else_its_target_is_never_touched_again() {
     let (source, len) = (reservation.start().as_ptr(), PIECE as usize);
     // SAFETY: the ranges lie in the reservation, and each is touched only while it is mapped.
     unsafe {
-        host.map(&reservation, 0, PIECE).unwrap();
+        let [piece, other] = [PIECE; 2].map(|size| host.create(size).unwrap());
+        host.map(&[&piece], (&reservation, 0)).unwrap();
         source.write_bytes(1, len);
-        host.remap(&reservation, 0, 2 * PIECE, PIECE).unwrap();
+        host.map(&[&piece], (&reservation, 2 * PIECE)).unwrap();
+        host.unmap(&piece, (&reservation, 0)).unwrap();
         assert_eq!(MOVES.load(Relaxed), 1);
         let target = source.add(2 * len);
         target.write_bytes(2, len);
@@ -54,9 +56,10 @@ fn a_failed_move_is_mended_or_else_its_target_is_never_touched_again() {
         assert!(resident.iter().all(|page| page & 1 == 0));
 
         IS_HOLE_TAKEN.store(true, Relaxed);
-        assert!(host.remap(&reservation, 2 * PIECE, PIECE, PIECE).is_err());
-        assert!(host.map(&reservation, PIECE, PIECE).is_err());
+        assert!(host.map(&[&piece], (&reservation, PIECE)).is_err());
+        assert!(host.map(&[&other], (&reservation, PIECE)).is_err());
         assert_eq!(target.read_volatile(), 2);
+        host.unmap(&piece, (&reservation, 2 * PIECE)).unwrap();
         host.free(reservation).unwrap();
         assert_eq!(source.add(len).read_volatile(), 9);
     }

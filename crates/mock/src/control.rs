@@ -4,7 +4,6 @@ use crate::state::State;
 use parking_lot::{Condvar, Mutex};
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 use stowage_core::{Device, DeviceInfo, Error, ErrorKind, Paging, Result, Stream};
 
 /// A device that does what a test scripts, and notes every misuse: a double or foreign free, a race
@@ -47,8 +46,8 @@ impl Mock {
     /// A device that refuses to hold more than `total_memory` in each space.
     pub fn new(ordinal: u32, total_memory: u64) -> Self {
         let mut info = DeviceInfo::new("mock", ordinal, "mock device", total_memory);
-        let mut paging = Paging::new(2 << 20, Duration::from_micros(200));
-        (paging.relocation, paging.aliasing) = (true, true);
+        let mut paging = Paging::new(2 << 20);
+        paging.aliasing = true;
         info.paging = Some(paging);
         Self {
             info,
@@ -125,6 +124,13 @@ impl Mock {
     /// The bytes allocated or mapped now, in all spaces.
     pub fn held_bytes(&self) -> u64 {
         self.shared.state.lock().held.iter().sum()
+    }
+
+    /// The ranges of addresses that are reserved now.
+    pub fn reservations(&self) -> usize {
+        let state = self.shared.state.lock();
+        let all = state.allocations.values();
+        all.filter(|one| one.is_reservation).count()
     }
 
     /// The most device memory ever held.

@@ -81,6 +81,7 @@ unsafe impl Executor for Mock {
             Allocation {
                 size,
                 space,
+                is_reservation: false,
                 pieces: [(0, size)].into(),
                 bytes,
             },
@@ -97,9 +98,10 @@ unsafe impl Executor for Mock {
                 memory.address
             ));
         };
-        for (offset, size) in &allocation.pieces {
-            let is_last = state.forget_address(memory.address + offset);
-            state.held[usize::from(allocation.space != Space::Device)] -= size * u64::from(is_last);
+        if !allocation.is_reservation {
+            state.held[usize::from(allocation.space != Space::Device)] -= allocation.size;
+        } else if !allocation.pieces.is_empty() {
+            return state.violation("a reservation was freed with pieces mapped in it".into());
         }
         state
             .check_idle(range((&memory, 0), allocation.size))

@@ -3,28 +3,14 @@
 use crate::executor::{range, unique};
 use crate::state::{Allocation, State};
 use crate::{Mock, MockMemory};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use stowage_core::{Result, Space, VirtualMemory};
+use stowage_core::{Piece, Result, Space, VirtualMemory};
+
+/// The addresses at which a piece is mapped.
+type Places = Mutex<Vec<u64>>;
 
 impl Mock {
-    fn move_piece(
-        &self,
-        state: &mut State,
-        from: (&MockMemory, u64),
-        to: (&MockMemory, u64),
-        size: u64,
-    ) -> Result<()> {
-        let is_allowed = from.0.address == to.0.address
-            || self.info.paging.is_some_and(|paging| paging.relocation);
-        if !is_allowed || !state.forget_address(from.0.address + from.1) {
-            return state.violation(format!("the piece at {} cannot move to {}", from.1, to.1));
-        }
-        self.check_mappable(state, to.0, to.1, size)?;
-        remove_piece(state, from.0, from.1, size)?;
-        add_piece(state, to.0, to.1, size);
-        Ok(())
-    }
-
     fn check_mappable(
         &self,
         state: &mut State,
@@ -49,25 +35,14 @@ impl Mock {
     }
 }
 
-fn remove_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) -> Result<()> {
-    state.check_idle(range((memory, offset), size))?;
-    match state
-        .allocations
-        .get_mut(&memory.address)
-        .filter(|allocation| allocation.pieces.get(&offset) == Some(&size))
-    {
-        Some(allocation) => Ok(_ = allocation.pieces.remove(&offset)),
-        None => state.violation(format!(
-            "{size} bytes at {offset} are not exactly one mapped piece"
-        )),
+/// Makes the bytes at `to` those of the piece at `from`.
+fn add_alias(state: &mut State, from: u64, to: u64, size: u64) {
+    state.copy_sparsely(Some(from), to..to + size);
+    let known = (state.aliased.iter_mut()).find(|(_, addresses)| addresses.contains(&from));
+    match known {
+        Some((_, addresses)) => addresses.push(to),
+        None => state.aliased.push((size, vec![from, to])),
     }
-}
-
-fn add_piece(state: &mut State, memory: &MockMemory, offset: u64, size: u64) {
-    state
-        .allocations
-        .entry(memory.address)
-        .and_modify(|allocation| _ = allocation.pieces.insert(offset, size));
 }
 
 // SAFETY: every range is checked before it is changed.
@@ -81,6 +56,7 @@ unsafe impl VirtualMemory<Mock> for Mock {
             Allocation {
                 size,
                 space: Space::Device,
+                is_reservation: true,
                 pieces: BTreeMap::new(),
                 bytes,
             },
@@ -88,88 +64,64 @@ unsafe impl VirtualMemory<Mock> for Mock {
         Ok(MockMemory { address })
     }
 
-    unsafe fn map(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
-        let mut state = self.taking_call()?;
-        self.check_mappable(&mut state, reservation, offset, size)?;
-        state.take(size, Space::Device, self.info.total_memory)?;
-        add_piece(&mut state, reservation, offset, size);
-        Ok(())
+    fn create(&self, size: u64) -> Result<Piece> {
+        (self.taking_call()?).take(size, Space::Device, self.info.total_memory)?;
+        Ok(Piece::new(size, Places::default()))
     }
 
-    unsafe fn unmap(&self, reservation: &MockMemory, offset: u64, size: u64) -> Result<()> {
-        let mut state = self.shared.state.lock();
-        state.call()?;
-        remove_piece(&mut state, reservation, offset, size)?;
-        state.held[0] -= size * u64::from(state.forget_address(reservation.address + offset));
-        state.copy_sparsely(None, range((reservation, offset), size));
-        Ok(())
-    }
-
-    unsafe fn remap(&self, reservation: &MockMemory, from: u64, to: u64, size: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.relocate((reservation, from), (reservation, to), size) }
-    }
-
-    unsafe fn relocate(
+    unsafe fn map(
         &self,
-        from: (&MockMemory, u64),
-        to: (&MockMemory, u64),
-        size: u64,
+        pieces: &[&Piece],
+        (memory, mut offset): (&MockMemory, u64),
     ) -> Result<()> {
         let mut state = self.shared.state.lock();
         state.call()?;
-        self.move_piece(&mut state, from, to, size)
-    }
-
-    unsafe fn relocate_run(
-        &self,
-        from: (&MockMemory, u64),
-        to: (&MockMemory, u64),
-        size: u64,
-    ) -> Result<()> {
-        let (mut state, mut moved) = (self.shared.state.lock(), 0);
-        state.call()?;
-        while moved < size {
-            let (own, rest) = (state.allocations.get(&from.0.address), size - moved);
-            // Where no piece ends within the run, moving all the rest is the violation.
-            let piece = own.and_then(|own| own.pieces.get(&(from.1 + moved)));
-            let piece = piece.map_or(rest, |&piece| piece.min(rest));
-            self.move_piece(
-                &mut state,
-                (from.0, from.1 + moved),
-                (to.0, to.1 + moved),
-                piece,
-            )?;
-            moved += piece;
+        for piece in pieces {
+            let (size, mut places) = (piece.size(), piece.handle::<Places>()?.lock());
+            self.check_mappable(&mut state, memory, offset, size)?;
+            match (
+                &places[..],
+                self.info.paging.is_some_and(|paging| paging.aliasing),
+            ) {
+                ([], _) => {}
+                (&[from, ..], true) => add_alias(&mut state, from, memory.address + offset, size),
+                (&[from], false) => state.check_idle(from..from + size)?,
+                (_, false) => return state.violation("a piece cannot stay mapped twice".into()),
+            }
+            let reservation = state.allocations.entry(memory.address);
+            reservation.and_modify(|own| _ = own.pieces.insert(offset, size));
+            places.push(memory.address + offset);
+            offset += size;
         }
         Ok(())
     }
 
-    unsafe fn alias(
-        &self,
-        from: (&MockMemory, u64),
-        to: (&MockMemory, u64),
-        size: u64,
-    ) -> Result<()> {
-        let mut state = self.shared.state.lock();
-        state.call()?;
-        let piece =
-            (state.allocations.get(&from.0.address)).and_then(|own| own.pieces.get(&from.1));
-        if piece != Some(&size) || !self.info.paging.is_some_and(|paging| paging.aliasing) {
-            return state.violation(format!("{size} bytes at {} cannot be mapped twice", from.1));
-        }
-        self.check_mappable(&mut state, to.0, to.1, size)?;
-        add_piece(&mut state, to.0, to.1, size);
-        state.copy_sparsely(Some(range(from, size).start), range(to, size));
-        let (from, to) = (from.0.address + from.1, to.0.address + to.1);
-        match state
-            .aliased
-            .iter_mut()
-            .find(|(_, addresses)| addresses.contains(&from))
+    unsafe fn unmap(&self, piece: &Piece, (memory, offset): (&MockMemory, u64)) -> Result<()> {
+        let (mut state, bytes) = (
+            self.shared.state.lock(),
+            range((memory, offset), piece.size()),
+        );
+        let (called, mut places) = (state.call(), piece.handle::<Places>()?.lock());
+        if places
+            .extract_if(.., |&mut at| at == bytes.start)
+            .next()
+            .is_none()
         {
-            Some((_, addresses)) => addresses.push(to),
-            None => state.aliased.push((size, vec![from, to])),
+            return state.violation(format!("the piece is not mapped at {offset}"));
         }
-        Ok(())
+        (state.allocations.entry(memory.address)).and_modify(|own| _ = own.pieces.remove(&offset));
+        state.forget_address(bytes.start);
+        state.copy_sparsely(None, bytes.clone());
+        state.check_idle(bytes).and(called)
+    }
+
+    unsafe fn destroy(&self, piece: Piece) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        let called = state.call();
+        state.held[0] -= piece.size();
+        match piece.into_handle::<Places>()?.into_inner().is_empty() {
+            true => state.check_idle(0..0).and(called),
+            false => state.violation("a piece was destroyed while it was mapped".into()),
+        }
     }
 }

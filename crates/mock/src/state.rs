@@ -9,6 +9,7 @@ use stowage_core::{Error, ErrorKind, Result, Space};
 pub struct Allocation {
     pub size: u64,
     pub space: Space,
+    pub is_reservation: bool,
     /// The offsets and sizes that have memory behind them.
     pub pieces: BTreeMap<u64, u64>,
     /// `None` if data is discarded.
@@ -167,18 +168,12 @@ impl State {
         found
     }
 
-    /// Takes an address away from its piece, and says whether that was the piece's last.
-    pub fn forget_address(&mut self, address: u64) -> bool {
-        let Some(at) =
-            (self.aliased.iter()).position(|(_, addresses)| addresses.contains(&address))
-        else {
-            return true;
-        };
-        self.aliased[at].1.retain(|&other| other != address);
-        if self.aliased[at].1.len() == 1 {
-            self.aliased.swap_remove(at);
-        }
-        false
+    /// Takes an address away from its piece.
+    pub fn forget_address(&mut self, address: u64) {
+        self.aliased.retain_mut(|(_, addresses)| {
+            addresses.retain(|&other| other != address);
+            addresses.len() > 1
+        });
     }
 
     fn is_backed(&self, range: &Range<u64>) -> bool {

@@ -4,7 +4,7 @@ use crate::bfc::Bfc;
 use crate::direct::Direct;
 use crate::free_list::FreeList;
 use crate::hybrid::Hybrid;
-use crate::paged::{Paged, paging_of};
+use crate::paged::Paged;
 use std::fmt;
 use std::str::FromStr;
 use stowage_core::{
@@ -88,7 +88,7 @@ impl Policy {
                 Box::new(Hybrid::with_small_requests_apart(supply)?)
             }
             Kind::Bfc { preallocate } => Box::new(Bfc::allocator(supply, preallocate)?),
-            Kind::Auto if paging_of(&supply).is_none() => Self::BFC.allocator(supply)?,
+            Kind::Auto if supply.paging().is_none() => Self::BFC.allocator(supply)?,
             Kind::Paged | Kind::Auto if needs_hybrid(supply.device()) => {
                 Box::new(Hybrid::with_textures_apart(supply)?)
             }

@@ -3,9 +3,9 @@
 use crate::platform::Member;
 use crate::settings::{DeviceSettings, Settings};
 use crate::{
-    Allocator, Backend, Device, Error, ErrorKind, Executor, Platform, Policy, Pool, PoolBuilder,
-    Result, Space, Supply,
+    Backend, Device, Error, ErrorKind, Platform, Policy, Pool, PoolBuilder, Result, Space, Supply,
 };
+use crate::{allocator::Allocator, executor::Executor};
 use crate::{invalid, list, unknown_ordinal};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

@@ -64,6 +64,8 @@ mod platform;
 mod settings;
 
 pub use address_table::AddressTable;
+#[doc(no_inline)]
+pub use allocator::Supply;
 pub use backend::Backend;
 pub use builder::PlatformBuilder;
 #[doc(no_inline)]
@@ -96,11 +98,6 @@ pub use stowage_trace as trace;
 #[cfg(feature = "vulkan")]
 #[doc(inline)]
 pub use stowage_vulkan as vulkan;
-#[doc(no_inline)]
-pub use {
-    allocator::{AddressSpace, Allocator, Block, Idle, Mark, Need, Region, Supply},
-    executor::{Executor, ImageObject, Paging, Textures, Transfers, VirtualMemory},
-};
 
 /// For those who write a pooling policy, or wrap one.
 pub mod allocator {
@@ -111,7 +108,9 @@ pub mod allocator {
 
 /// For those who write a backend.
 pub mod executor {
-    pub use stowage_core::{Executor, ImageObject, Paging, Textures, Transfers, VirtualMemory};
+    pub use stowage_core::{
+        Executor, ImageObject, Paging, Piece, Textures, Transfers, VirtualMemory,
+    };
 }
 
 /// The conformance suite for backends, a strict mock device, and a counting allocator.

@@ -1,8 +1,9 @@
 //! One allocator for all the devices of a platform.
 
+use crate::executor::Executor;
 use crate::{
-    Array, Budget, Buffer, Device, Executor, Policy, Pool, PoolBuilder, Request, Result,
-    SleepableBudget, Space, Stream, invalid, unknown_ordinal,
+    Array, Budget, Buffer, Device, Policy, Pool, PoolBuilder, Request, Result, SleepableBudget,
+    Space, Stream, invalid, unknown_ordinal,
 };
 use once_cell::race::OnceBox;
 use std::sync::Arc;

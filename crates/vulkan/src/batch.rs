@@ -30,10 +30,6 @@ impl Batch {
         ranges.insert(start, (end, memory));
     }
 
-    pub fn forget(&mut self, buffer: vk::Buffer) {
-        self.0.remove(&buffer);
-    }
-
     pub fn by_buffer(&self) -> Vec<(vk::Buffer, Vec<vk::SparseMemoryBind>)> {
         let bind = |(&start, &(end, memory)): (&u64, &(u64, _))| {
             (vk::SparseMemoryBind::default().resource_offset(start))
@@ -59,8 +55,8 @@ mod tests {
             batch.bind(one, start, end, vk::DeviceMemory::from_raw(memory));
         }
         assert_eq!(batch.by_buffer().len(), 2);
-        batch.forget(other);
         let found: Vec<_> = (batch.by_buffer().into_iter())
+            .filter(|&(buffer, _)| buffer == one)
             .flat_map(|(_, binds)| binds)
             .map(|bind| (bind.resource_offset, bind.size, bind.memory.as_raw()))
             .collect();

@@ -83,11 +83,11 @@ unsafe impl Executor for Vulkan {
         Ok(memory)
     }
 
-    unsafe fn free(&self, mut memory: VulkanMemory) -> Result<()> {
+    unsafe fn free(&self, memory: VulkanMemory) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            match memory.reservation.take() {
-                Some(reservation) => self.free_reservation(memory.buffer, reservation),
+            match memory.reserved {
+                Some(size) => self.free_reservation(memory.buffer, size),
                 None => self.source.free(memory),
             }
         }

@@ -9,7 +9,6 @@ use gpu_allocator::vulkan::{
 };
 use gpu_allocator::{AllocatorDebugSettings, MemoryLocation};
 use parking_lot::Mutex;
-use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use stowage_core::{Error, ErrorKind, Result, Space};
@@ -24,15 +23,8 @@ pub struct VulkanMemory {
     pub(crate) space: Space,
     allocation: Allocation,
     memory_type: u32,
-    /// Only a sparse buffer has one, and its allocation is null.
-    pub(crate) reservation: Option<Reservation>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Reservation {
-    pub size: u64,
-    /// By offset. A piece that is mapped twice is in two places.
-    pub pieces: Mutex<HashMap<u64, Arc<Allocation>>>,
+    /// The size of a sparse buffer, whose allocation is null.
+    pub(crate) reserved: Option<u64>,
 }
 
 impl VulkanMemory {
@@ -125,8 +117,7 @@ impl Source {
     /// Makes a sparse buffer, of a size that the device allows.
     pub fn reserve(&self, size: u64, flags: vk::BufferCreateFlags) -> Result<VulkanMemory> {
         let (mut memory, _) = self.unbacked(size, Space::Device, flags)?;
-        let pieces = Mutex::default();
-        memory.reservation = Some(Reservation { size, pieces });
+        memory.reserved = Some(size);
         self.find_address(&mut memory);
         Ok(memory)
     }
@@ -144,7 +135,7 @@ impl Source {
             space,
             allocation: Allocation::default(),
             memory_type: self.heaps.memory_type(space),
-            reservation: None,
+            reserved: None,
         };
         Ok((memory, needs))
     }

@@ -11,8 +11,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use stowage_core::{Error, ErrorKind, Paging, Result, Size, Space};
 
-/// An estimate for one `vkAllocateMemory` and its share of a batch, which no GPU has confirmed.
-const CALL_COST: Duration = Duration::from_micros(200);
 /// How long a reservation that needs the addresses of a freed one waits for them.
 const PATIENCE_FOR_ADDRESSES: Duration = Duration::from_millis(10);
 
@@ -49,8 +47,8 @@ impl Pager {
         }
         let block = needs.alignment.max(heaps.granule);
         let page = page_size(block, heaps.info.total_memory, heaps.most_allocations);
-        let mut paging = Paging::new(page, CALL_COST);
-        (paging.relocation, paging.aliasing, paging.textures) = (true, aliasing, false);
+        let mut paging = Paging::new(page);
+        (paging.aliasing, paging.textures) = (aliasing, false);
         paging.address_space = heaps.sparse_addresses;
         Ok(Self {
             paging,

@@ -2,14 +2,12 @@
 
 use crate::binder::Binder;
 use crate::error::invalid;
-use crate::memory::Reservation;
 use crate::pager::Pager;
 use crate::reaper::{Garbage, Reaper};
 use crate::{Vulkan, VulkanMemory};
 use ash::vk;
 use gpu_allocator::vulkan::Allocation;
-use std::sync::Arc;
-use stowage_core::{Error, ErrorKind, Result, Size, VirtualMemory};
+use stowage_core::{Error, ErrorKind, Piece, Result, Size, Space, VirtualMemory};
 
 type Place<'a> = (&'a VulkanMemory, u64);
 
@@ -20,39 +18,14 @@ impl Vulkan {
         Ok((pager, self.context.binder()?, reaper))
     }
 
-    fn bind(&self, (memory, offset): Place<'_>, piece: Arc<Allocation>) -> Result<()> {
-        let (binder, pieces) = (self.context.binder()?, &reservation_of(memory)?.pieces);
-        // SAFETY: only the handle's value is taken.
-        let (raw, end) = (unsafe { piece.memory() }, offset + piece.size());
-        binder.change(|batch| batch.bind(memory.buffer, offset, end, raw));
-        pieces.lock().insert(offset, piece);
-        Ok(())
-    }
-
     /// # Safety
-    /// No work will touch the reservation any more.
-    pub(crate) unsafe fn free_reservation(
-        &self,
-        buffer: vk::Buffer,
-        reservation: Reservation,
-    ) -> Result<()> {
-        let (pager, binder, reaper) = self.paging_parts()?;
-        binder.change(|batch| batch.forget(buffer));
-        // First, since its pieces are never unbound from it.
-        reaper.take(Garbage::Buffer(buffer, reservation.size));
-        pager.give_addresses(reservation.size);
-        let pieces = reservation.pieces.into_inner().into_values();
-        (pieces.filter_map(Arc::into_inner)).for_each(|piece| reaper.take(Garbage::Piece(piece)));
+    /// No work will touch the reservation any more, and nothing is mapped in it.
+    pub(crate) unsafe fn free_reservation(&self, buffer: vk::Buffer, size: u64) -> Result<()> {
+        let (pager, _, reaper) = self.paging_parts()?;
+        reaper.take(Garbage::Buffer(buffer, size));
+        pager.give_addresses(size);
         Ok(())
     }
-}
-
-fn reservation_of(memory: &VulkanMemory) -> Result<&Reservation> {
-    (memory.reservation.as_ref()).ok_or_else(|| invalid("the Vulkan memory is not a reservation"))
-}
-
-fn no_piece(offset: u64) -> Error {
-    invalid(format!("no piece is mapped at offset {offset}"))
 }
 
 // SAFETY: each piece is an allocation of its own, and is freed only when all its ranges are unbound.
@@ -72,42 +45,36 @@ unsafe impl VirtualMemory<Vulkan> for Vulkan {
         (self.source.reserve(size, pager.flags)).inspect_err(|_| pager.give_addresses(size))
     }
 
-    unsafe fn map(&self, reservation: &VulkanMemory, offset: u64, size: u64) -> Result<()> {
-        reservation_of(reservation)?;
+    fn create(&self, size: u64) -> Result<Piece> {
+        self.paging_parts()?;
         let needs = vk::MemoryRequirements::default()
             .size(size)
             .alignment(1)
-            .memory_type_bits(1 << reservation.memory_type());
-        let piece = self.source.take(needs)?;
-        self.bind((reservation, offset), Arc::new(piece))
+            .memory_type_bits(1 << self.source.heaps.memory_type(Space::Device));
+        Ok(Piece::new(size, self.source.take(needs)?))
     }
 
-    unsafe fn unmap(&self, reservation: &VulkanMemory, offset: u64, size: u64) -> Result<()> {
-        let (_, binder, reaper) = self.paging_parts()?;
-        let piece = reservation_of(reservation)?.pieces.lock().remove(&offset);
-        let (piece, nothing) = (piece.ok_or_else(|| no_piece(offset))?, Default::default());
-        binder.change(|batch| batch.bind(reservation.buffer, offset, offset + size, nothing));
-        if let Some(piece) = Arc::into_inner(piece) {
-            reaper.take(Garbage::Piece(piece));
+    unsafe fn map(&self, pieces: &[&Piece], (memory, mut offset): Place<'_>) -> Result<()> {
+        let binder = self.context.binder()?;
+        let allocations = pieces.iter().map(|piece| piece.handle::<Allocation>());
+        for allocation in allocations.collect::<Result<Vec<_>>>()? {
+            // SAFETY: only the handle's value is taken.
+            let (raw, end) = (unsafe { allocation.memory() }, offset + allocation.size());
+            binder.change(|batch| batch.bind(memory.buffer, offset, end, raw));
+            offset = end;
         }
         Ok(())
     }
 
-    unsafe fn remap(&self, memory: &VulkanMemory, from: u64, to: u64, size: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.relocate((memory, from), (memory, to), size) }
+    unsafe fn unmap(&self, piece: &Piece, (memory, offset): Place<'_>) -> Result<()> {
+        let (end, nothing) = (offset + piece.size(), vk::DeviceMemory::null());
+        (self.context.binder()?).change(|batch| batch.bind(memory.buffer, offset, end, nothing));
+        Ok(())
     }
 
-    unsafe fn relocate(&self, from: Place<'_>, to: Place<'_>, size: u64) -> Result<()> {
-        // SAFETY: the caller's promise. No work sees both ranges, so this needs no aliasing feature.
-        unsafe {
-            self.alias(from, to, size)?;
-            self.unmap(from.0, from.1, size)
-        }
-    }
-
-    unsafe fn alias(&self, from: Place<'_>, to: Place<'_>, _: u64) -> Result<()> {
-        let piece = reservation_of(from.0)?.pieces.lock().get(&from.1).cloned();
-        self.bind(to, piece.ok_or_else(|| no_piece(from.1))?)
+    unsafe fn destroy(&self, piece: Piece) -> Result<()> {
+        let (_, _, reaper) = self.paging_parts()?;
+        reaper.take(Garbage::Piece(piece.into_handle()?));
+        Ok(())
     }
 }

@@ -195,7 +195,7 @@ unsafe impl Textures<Vulkan> for Vulkan {
     ) -> Result<ImageObject> {
         let (device, (image, layout)) = (&self.context.device, self.unbound_image(desc)?);
         let (memory, start) = over.ok_or_else(|| invalid(format!("{desc} needs a buffer")))?;
-        if memory.reservation.is_some() {
+        if memory.reserved.is_some() {
             return Err(unsupported(format!(
                 "{desc} cannot lie in paged memory on Vulkan; allocate the buffer under it with \
                  `Request::for_textures`"

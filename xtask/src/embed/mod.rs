@@ -85,7 +85,6 @@ fn python(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
     ] {
         pytest::run(sh, python, test)?;
     }
-    pytest::run_file(sh, torch, "tests/release-0.2/python/test_calls.py")?;
     Ok(cmd!(
         sh,
         "{torch} adaptors/pytorch/compare.py --device cpu --steps 10"

@@ -5,10 +5,7 @@ use std::path::Path;
 use xshell::{Shell, cmd};
 
 pub fn run(sh: &Shell, python: &Path, test: &str) -> Result<()> {
-    run_file(sh, python, &format!("python/tests/test_{test}.py"))
-}
-
-pub fn run_file(sh: &Shell, python: &Path, file: &str) -> Result<()> {
+    let file = format!("python/tests/test_{test}.py");
     // An exception in a finalizer is only a warning to pytest.
     let strict = "-Werror::pytest.PytestUnraisableExceptionWarning";
     let options = "-q -p no:cacheprovider -rP --show-capture=stdout".split(' ');

@@ -42,10 +42,23 @@ static void a_buffer_grows_in_place_under_the_limit(void) {
     memset(bytes + 1, 1, 6 * MIB - 1);
     CHECK(bytes[0] == 7);
     FAILS(stowage_growable_resize(cache, 9 * MIB), TOO_LARGE, "limit");
-    FAILS(stowage_growable_fork(cache, MIB, NULL, &fork), UNSUPPORTED, "block pool");
-    FAILS(stowage_growable_resize(fork, 1), INVALID_INPUT, "null");
+    OK(stowage_growable_fork(cache, MIB, NULL, &fork));
+    CHECK(*(char *)stowage_growable_address(fork) == 7);
+    FAILS(stowage_growable_resize(NULL, 1), INVALID_INPUT, "null");
+    OK(stowage_growable_destroy(fork));
     OK(stowage_growable_destroy(cache));
+
+    OK(stowage_growable_create(device, REQUEST(.size = 64 * MIB, .flags = STOWAGE_ZEROED), &cache));
+    bytes = (char *)stowage_growable_address(cache) + 40 * MIB;
+    for (int turn = 0; turn < 2; turn++) {
+        OK(stowage_growable_back(cache, 40 * MIB, 6 * MIB));
+        CHECK(bytes[5] == 0);
+        bytes[5] = 1;
+        OK(stowage_growable_release(cache, 40 * MIB, 6 * MIB));
+    }
+    FAILS(stowage_growable_back(cache, 1, (size_t)-1), TOO_LARGE, "capacity");
     allocate(4 * MIB, NULL);
+    OK(stowage_growable_destroy(cache));
 }
 
 static void a_fork_shares_pages_which_wait_for_declared_streams(void) {
@@ -63,7 +76,8 @@ static void a_fork_shares_pages_which_wait_for_declared_streams(void) {
     OK(stowage_growable_destroy(fork));
     FAILS(stowage_allocate(device, 8 * MIB, NULL, &other), OUT_OF_MEMORY, "");
     stand_in_stall(stream, 0);
-    for (int tries = 0; stand_in_used_bytes(0); tries++) CHECK(tries < 30000 && !usleep(1000));
+    OK(stowage_trim(device, 0));
+    CHECK(!stand_in_used_bytes(0));
     CHECK(!stand_in_violations());
 }
 

@@ -3,8 +3,11 @@
 use crate::check::{Check, NO_DATA, need, noise, same_bytes};
 use crate::rig::Backend;
 use crate::stall::UNTIL_DROPPED;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
-use stowage_core::{Executor, VirtualMemory};
+use stowage_core::{Executor, Piece, VirtualMemory};
 
 const PAGES: u64 = 8;
 
@@ -15,6 +18,8 @@ struct Reserved<'a, E: Executor> {
     memory: E::Memory,
     stream: E::Stream,
     page: u64,
+    /// By their first pages.
+    pieces: RefCell<BTreeMap<u64, Rc<Piece>>>,
 }
 
 impl<'a, E: Executor> Reserved<'a, E> {
@@ -40,6 +45,7 @@ impl<'a, E: Executor> Reserved<'a, E> {
             memory,
             stream,
             page,
+            pieces: RefCell::default(),
         })
     }
 
@@ -54,6 +60,51 @@ impl<'a, E: Executor> Reserved<'a, E> {
 
     fn at(&self, page: u64) -> (&E::Memory, u64) {
         (&self.memory, page * self.page)
+    }
+
+    fn create(&self, pages: u64) -> Check<Rc<Piece>> {
+        Ok(Rc::new(self.calls.create(pages * self.page)?))
+    }
+
+    /// # Safety
+    /// As for [`VirtualMemory::map`].
+    unsafe fn map(&self, pieces: &[&Rc<Piece>], mut first: u64) -> Check {
+        let raw: Vec<&Piece> = pieces.iter().map(|piece| &***piece).collect();
+        // SAFETY: the caller's promise.
+        unsafe { self.calls.map(&raw, self.at(first)) }?;
+        for &piece in pieces {
+            self.pieces.borrow_mut().insert(first, piece.clone());
+            first += piece.size() / self.page;
+        }
+        Ok(())
+    }
+
+    /// Also destroys the piece, if nothing else has it.
+    ///
+    /// # Safety
+    /// No work will touch the piece at page `first` any more.
+    unsafe fn unmap(&self, first: u64) -> Check {
+        let piece = need(self.pieces.borrow_mut().remove(&first), "no piece is there")?;
+        // SAFETY: the caller's promise, and each mapping has a reference.
+        unsafe {
+            self.calls.unmap(&piece, self.at(first))?;
+            Ok(Rc::into_inner(piece).map_or(Ok(()), |piece| self.calls.destroy(piece))?)
+        }
+    }
+
+    /// # Safety
+    /// No work will touch the reservation any more.
+    unsafe fn free(self) -> Check {
+        let firsts: Vec<_> = self.pieces.borrow().keys().copied().collect();
+        // SAFETY: the caller's promise.
+        unsafe {
+            firsts.into_iter().try_for_each(|first| self.unmap(first))?;
+            Ok(self.executor.free(self.memory)?)
+        }
+    }
+
+    fn piece_at(&self, first: u64) -> Rc<Piece> {
+        self.pieces.borrow()[&first].clone()
     }
 
     /// Writes noise to some pages, and waits.
@@ -106,44 +157,41 @@ impl<'a, E: Executor> Reserved<'a, E> {
 
 pub fn mapped_pieces_act_as_one_range<E: Executor>(backend: &Backend<E>) -> Check {
     let range = Reserved::new(backend)?;
-    let (calls, memory, page) = (range.calls, &range.memory, range.page);
     // SAFETY: the pieces are apart and in bounds, and each write is waited for.
     unsafe {
-        calls.map(memory, 2 * page, 2 * page)?;
-        calls.map(memory, page, page)?;
-        calls.map(memory, 4 * page, page)?;
+        range.map(&[&range.create(2)?, &range.create(1)?], 2)?;
+        range.map(&[&range.create(1)?], 1)?;
         range.write(1, 4)?;
         range.check(1, 4)?;
         range.write(1, 1)?;
         range.write(4, 1)?;
-        calls.unmap(memory, 2 * page, 2 * page)?;
-        calls.map(memory, 3 * page, page)?;
+        range.unmap(2)?;
+        range.map(&[&range.create(1)?], 3)?;
         range.write(3, 1)?;
         for first in [1, 3, 4] {
             range.check(first, 1)?;
         }
-        Ok(range.executor.free(range.memory)?)
+        range.free()
     }
 }
 
 pub fn a_moved_piece_leaves_its_neighbours_alone<E: Executor>(backend: &Backend<E>) -> Check {
     let range = Reserved::new(backend)?;
-    let (calls, memory, page) = (range.calls, &range.memory, range.page);
     // SAFETY: the pieces are apart and in bounds, and each write is waited for.
     unsafe {
         for (first, count) in [(0, 1), (1, 2), (3, 1), (7, 1)] {
-            calls.map(memory, first * page, count * page)?;
+            range.map(&[&range.create(count)?], first)?;
             range.write(first, count)?;
         }
-        calls.remap(memory, page, 5 * page, 2 * page)?;
-        calls.map(memory, page, 2 * page)?;
+        range.map(&[&range.piece_at(1)], 5)?;
+        range.unmap(1)?;
+        range.map(&[&range.create(2)?], 1)?;
         range.write(5, 2)?;
         range.write(1, 2)?;
         for (first, count) in [(0, 1), (1, 2), (3, 1), (5, 2), (7, 1)] {
             range.check(first, count)?;
         }
-        calls.unmap(memory, 5 * page, 2 * page)?;
-        Ok(range.executor.free(range.memory)?)
+        range.free()
     }
 }
 
@@ -151,28 +199,28 @@ pub fn an_aliased_piece_is_one_memory_until_its_last_range_goes<E: Executor>(
     backend: &Backend<E>,
 ) -> Check {
     let (home, other) = (Reserved::with_aliasing(backend)?, Reserved::new(backend)?);
-    let (calls, size) = (home.calls, 2 * home.page);
+    let size = 2 * home.page;
     // SAFETY: the ranges are apart and in bounds, and each write is waited for.
     unsafe {
-        calls.map(&home.memory, 0, size)?;
+        home.map(&[&home.create(2)?], 0)?;
         home.write_noise(0, 2, 1)?;
-        calls.alias(home.at(0), home.at(4), size)?;
-        calls.alias(home.at(4), other.at(2), size)?;
+        home.map(&[&home.piece_at(0)], 4)?;
+        other.map(&[&home.piece_at(0)], 2)?;
         home.holds(4, &noise(1, size))?;
         other.holds(2, &noise(1, size))?;
         other.write_noise(2, 2, 2)?;
         home.holds(0, &noise(2, size))?;
 
         // A piece that went back too early may well be the next that the driver gives.
-        calls.unmap(&home.memory, 0, size)?;
-        calls.map(&home.memory, 0, size)?;
+        home.unmap(0)?;
+        home.map(&[&home.create(2)?], 0)?;
         home.write_noise(0, 2, 3)?;
         home.holds(4, &noise(2, size))?;
-        home.executor.free(home.memory)?;
-        calls.map(&other.memory, 0, size)?;
+        home.free()?;
+        other.map(&[&other.create(2)?], 0)?;
         other.write_noise(0, 2, 4)?;
         other.holds(2, &noise(2, size))?;
-        Ok(other.executor.free(other.memory)?)
+        other.free()
     }
 }
 
@@ -180,17 +228,17 @@ pub fn an_alias_waits_for_no_work_and_sees_its_streams_writes<E: Executor>(
     backend: &Backend<E>,
 ) -> Check {
     let range = Reserved::with_aliasing(backend)?;
-    let (calls, page) = (range.calls, range.page);
+    let page = range.page;
     // SAFETY: the ranges are apart and in bounds, and all the work is on one stream. It has finished
     // when the reservation is freed.
     unsafe {
         let checked = (|| {
             let data = need(range.executor.transfers(), NO_DATA)?;
-            calls.map(&range.memory, 0, page)?;
+            range.map(&[&range.create(1)?], 0)?;
             range.write(0, 1)?;
             let stall = backend.stall(&range.stream, UNTIL_DROPPED)?;
             data.fill(&range.stream, range.at(0), page, 1)?;
-            calls.alias(range.at(0), range.at(3), page)?;
+            range.map(&[&range.piece_at(0)], 3)?;
             ensure!(!stall.has_ended(), "an alias waited for a stalled stream");
             drop(stall);
             data.fill(&range.stream, range.at(3), page / 2, 2)?;
@@ -198,7 +246,7 @@ pub fn an_alias_waits_for_no_work_and_sees_its_streams_writes<E: Executor>(
             range.holds(3, &halves.concat())
         })();
         range.finish()?;
-        range.executor.free(range.memory)?;
+        range.free()?;
         checked
     }
 }

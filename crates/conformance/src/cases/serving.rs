@@ -2,16 +2,15 @@
 
 use crate::check::{Check, noise, refused};
 use crate::rig::{MIB, Rig, holds, holds_only};
-use std::time::{Duration, Instant};
 use stowage_core::{Contents, ErrorKind, Request, Space};
 
-/// The pages of a dropped growable buffer may go back on another thread.
-fn wait_until_nothing_is_held(rig: &Rig) -> Check {
-    let start = Instant::now();
-    while rig.driver.objects() != 0 && start.elapsed() < Duration::from_secs(10) {
-        rig.device.trim()?;
-        std::thread::sleep(Duration::from_millis(1));
-    }
+fn check_nothing_is_held(rig: &Rig) -> Check {
+    rig.device.trim()?;
+    let (objects, bytes) = (rig.driver.objects(), rig.driver.bytes());
+    ensure!(
+        objects + bytes == 0,
+        "{bytes} bytes and {objects} objects are left"
+    );
     rig.counters_agree()
 }
 
@@ -40,22 +39,19 @@ pub fn a_growable_buffer_keeps_its_place_and_contents(rig: &Rig) -> Check {
     ensure!(held == page, "a buffer of one page holds {held} bytes");
     ensure!(cache.device_address() == address, "the buffer has moved");
     drop(cache);
-    wait_until_nothing_is_held(rig)
+    check_nothing_is_held(rig)
 }
 
 pub fn a_prefix_is_held_once_and_outlives_its_source(rig: &Rig) -> Check {
     let ((pool, stream), other) = (rig.with_data()?, rig.device.create_stream()?);
     let made = pool.growable(Request::new(64 * MIB).stream(&stream));
-    if !rig
-        .device
-        .info()
-        .paging
-        .is_some_and(|paging| paging.aliasing)
-    {
-        let fork = made.and_then(|mut source| source.fork(&other, 0));
-        refused(fork, ErrorKind::Unsupported, "a fork without aliasing")?;
-        return wait_until_nothing_is_held(rig);
-    }
+    let Some(paging) = rig.device.info().paging else {
+        return refused(
+            made,
+            ErrorKind::Unsupported,
+            "a fork without virtual memory",
+        );
+    };
     let mut source = made?;
     let (page, data) = (source.page_size(), noise(2, 2 * source.page_size() + 9));
     source.resize(data.len() as u64)?;
@@ -63,14 +59,14 @@ pub fn a_prefix_is_held_once_and_outlives_its_source(rig: &Rig) -> Check {
     let fork = source.fork(&other, data.len() as u64)?;
     let held = rig.driver.bytes();
     ensure!(
-        held == 4 * page,
-        "two shared pages and two others hold {held} bytes"
+        held == if paging.aliasing { 4 } else { 6 } * page,
+        "a prefix of two pages, and a page more in each buffer, hold {held} bytes"
     );
     drop(source);
     rig.device.trim()?;
     holds(&fork, &other, &data, "a shared prefix")?;
     drop(fork);
-    wait_until_nothing_is_held(rig)
+    check_nothing_is_held(rig)
 }
 
 pub fn a_sleeping_budget_wakes_as_it_was(rig: &Rig) -> Check {
@@ -93,7 +89,7 @@ pub fn a_sleeping_budget_wakes_as_it_was(rig: &Rig) -> Check {
     ensure!(held == 0, "{held} bytes are held in sleep");
     refused(
         buffer.fill(&stream, 0),
-        ErrorKind::InvalidInput,
+        ErrorKind::Asleep,
         "a fill in sleep",
     )?;
     budget.wake()?;

@@ -5,14 +5,13 @@
 
 mod textures;
 
-use parking_lot::Mutex;
-use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use stowage_core::{
-    DeviceInfo, Error, ErrorKind, Executor, Result, Space, Textures, Transfers, VirtualMemory,
+    DeviceInfo, Error, ErrorKind, Executor, Piece, Result, Space, Textures, Transfers,
+    VirtualMemory,
 };
 
 #[derive(Default)]
@@ -68,17 +67,8 @@ pub(crate) struct Watched<E> {
 pub(crate) struct Memory<E: Executor> {
     /// Boxed, as in core, in case its address points into it.
     inner: Box<E::Memory>,
-    /// What is counted for it, by offset. A piece that is mapped twice is in two places.
-    pieces: Mutex<HashMap<u64, Arc<Counted>>>,
-}
-
-/// Bytes that count as taken until this is dropped.
-struct Counted(u64, Arc<Counts>);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.1.bytes.fetch_sub(self.0, SeqCst);
-    }
+    /// Zero for a reservation, whose pieces are counted.
+    bytes: u64,
 }
 
 type Place<'a, E> = (&'a Memory<E>, u64);
@@ -91,15 +81,8 @@ impl<E: Executor> Watched<E> {
 
     fn track(&self, memory: E::Memory, bytes: u64) -> Memory<E> {
         self.counts.objects.fetch_add(1, SeqCst);
-        let whole = (bytes != 0).then(|| (0, self.counted(bytes)));
-        Memory {
-            inner: Box::new(memory),
-            pieces: Mutex::new(whole.into_iter().collect()),
-        }
-    }
-
-    fn counted(&self, bytes: u64) -> Arc<Counted> {
-        Arc::new(Counted(bytes, self.counts.clone()))
+        let inner = Box::new(memory);
+        Memory { inner, bytes }
     }
 
     fn data(&self) -> Result<&dyn Transfers<E>> {
@@ -137,6 +120,7 @@ unsafe impl<E: Executor> Executor for Watched<E> {
     }
 
     unsafe fn free(&self, memory: Memory<E>) -> Result<()> {
+        self.counts.bytes.fetch_sub(memory.bytes, SeqCst);
         // SAFETY: the caller's promise.
         unsafe { self.inner.free(*memory.inner) }?;
         // Only on success, so that a failure which core merely logs fails the case.
@@ -244,52 +228,25 @@ unsafe impl<E: Executor> VirtualMemory<Self> for Watched<E> {
         Ok(self.track(self.pages()?.reserve(size)?, 0))
     }
 
-    unsafe fn map(&self, within: &Memory<E>, offset: u64, size: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let map = || unsafe { self.pages()?.map(&within.inner, offset, size) };
-        self.counts.take(size, map)?;
-        within.pieces.lock().insert(offset, self.counted(size));
-        Ok(())
+    fn create(&self, size: u64) -> Result<Piece> {
+        self.counts.take(size, || self.pages()?.create(size))
     }
 
-    unsafe fn unmap(&self, within: &Memory<E>, offset: u64, size: u64) -> Result<()> {
+    unsafe fn map(&self, pieces: &[&Piece], to: Place<'_, E>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.pages()?.unmap(&within.inner, offset, size) }?;
-        within.pieces.lock().remove(&offset);
-        Ok(())
+        unsafe { self.pages()?.map(pieces, at(to)) }
     }
 
-    unsafe fn remap(&self, within: &Memory<E>, from: u64, to: u64, size: u64) -> Result<()> {
+    unsafe fn unmap(&self, piece: &Piece, place: Place<'_, E>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.pages()?.remap(&within.inner, from, to, size) }?;
-        let piece = within.pieces.lock().remove(&from);
-        within.pieces.lock().extend(piece.map(|piece| (to, piece)));
-        Ok(())
+        unsafe { self.pages()?.unmap(piece, at(place)) }
     }
 
-    unsafe fn relocate(&self, from: Place<'_, E>, to: Place<'_, E>, size: u64) -> Result<()> {
+    unsafe fn destroy(&self, piece: Piece) -> Result<()> {
+        let size = piece.size();
         // SAFETY: the caller's promise.
-        unsafe { self.pages()?.relocate(at(from), at(to), size) }?;
-        let piece = from.0.pieces.lock().remove(&from.1);
-        to.0.pieces.lock().extend(piece.map(|piece| (to.1, piece)));
-        Ok(())
-    }
-
-    unsafe fn relocate_run(&self, from: Place<'_, E>, to: Place<'_, E>, size: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.pages()?.relocate_run(at(from), at(to), size) }?;
-        let is_moved = |offset: &u64, _: &mut _| (from.1..from.1 + size).contains(offset);
-        let moved: Vec<_> = from.0.pieces.lock().extract_if(is_moved).collect();
-        let shifted = |(offset, piece)| (offset - from.1 + to.1, piece);
-        to.0.pieces.lock().extend(moved.into_iter().map(shifted));
-        Ok(())
-    }
-
-    unsafe fn alias(&self, from: Place<'_, E>, to: Place<'_, E>, size: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.pages()?.alias(at(from), at(to), size) }?;
-        let piece = from.0.pieces.lock().get(&from.1).cloned();
-        to.0.pieces.lock().extend(piece.map(|piece| (to.1, piece)));
+        unsafe { self.pages()?.destroy(piece) }?;
+        self.counts.bytes.fetch_sub(size, SeqCst);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use stowage_core::{
-    DeviceInfo, Error, ErrorKind, Executor, Paging, Result, Space, Textures, Transfers,
+    DeviceInfo, Error, ErrorKind, Executor, Paging, Piece, Result, Space, Textures, Transfers,
     VirtualMemory,
 };
 
@@ -189,7 +189,7 @@ unsafe impl Executor for Flawed {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("flawed", 0, "a test device", TOTAL);
         info.largest_allocation = self.pick(Flaw::LargestAboveTotal, 2 * TOTAL, TOTAL);
-        let mut paging = Paging::new(PAGE, Duration::from_micros(200));
+        let mut paging = Paging::new(PAGE);
         paging.aliasing = true;
         info.paging = Some(paging);
         info
@@ -310,12 +310,35 @@ unsafe impl VirtualMemory<Self> for Flawed {
         Ok(self.memory(0, size))
     }
 
-    unsafe fn map(&self, _: &Memory, _: u64, _: u64) -> Result<()> {
+    fn create(&self, size: u64) -> Result<Piece> {
+        Ok(Piece::new(size, (Bytes::default(), AtomicU64::new(0))))
+    }
+
+    unsafe fn map(&self, pieces: &[&Piece], (to, mut offset): Place) -> Result<()> {
+        if self.flaw == Flaw::AliasWaits {
+            let queues = self.queues.lock().clone();
+            queues.iter().try_for_each(|queue| self.finish(queue))?;
+        }
+        for piece in pieces {
+            let (bytes, times_mapped) = piece.handle::<(Bytes, AtomicU64)>()?;
+            if times_mapped.fetch_add(1, SeqCst) != 0 && self.flaw == Flaw::RemapWipesTheGap {
+                to.bytes.fill(0, offset, 0);
+            }
+            for at in (0..piece.size()).step_by(PAGE as usize) {
+                let mut page = bytes.page(at);
+                if self.flaw == Flaw::AliasCopies {
+                    let copy = page.lock().clone();
+                    page = Arc::new(Mutex::new(copy));
+                }
+                to.bytes.0.lock().insert((offset + at) / PAGE, page);
+            }
+            offset += piece.size();
+        }
         Ok(())
     }
 
-    unsafe fn unmap(&self, within: &Memory, offset: u64, size: u64) -> Result<()> {
-        let size = self.pick(Flaw::UnmapTakesNextPage, size + PAGE, size);
+    unsafe fn unmap(&self, piece: &Piece, (within, offset): Place) -> Result<()> {
+        let size = self.pick(Flaw::UnmapTakesNextPage, piece.size() + PAGE, piece.size());
         if self.flaw == Flaw::UnmapWipesAliases {
             within.bytes.fill(offset, size, 0);
         }
@@ -324,25 +347,7 @@ unsafe impl VirtualMemory<Self> for Flawed {
         Ok(())
     }
 
-    unsafe fn remap(&self, within: &Memory, from: u64, to: u64, size: u64) -> Result<()> {
-        let size = self.pick(Flaw::RemapWipesTheGap, to.abs_diff(from), size);
-        within.bytes.fill(from, size, 0);
-        Ok(())
-    }
-
-    unsafe fn alias(&self, from: Place, to: Place, size: u64) -> Result<()> {
-        if self.flaw == Flaw::AliasWaits {
-            let queues = self.queues.lock().clone();
-            queues.iter().try_for_each(|queue| self.finish(queue))?;
-        }
-        for at in (0..size).step_by(PAGE as usize) {
-            let mut page = from.0.bytes.page(from.1 + at);
-            if self.flaw == Flaw::AliasCopies {
-                let copy = page.lock().clone();
-                page = Arc::new(Mutex::new(copy));
-            }
-            to.0.bytes.0.lock().insert((to.1 + at) / PAGE, page);
-        }
+    unsafe fn destroy(&self, _: Piece) -> Result<()> {
         Ok(())
     }
 }

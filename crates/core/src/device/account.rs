@@ -3,10 +3,10 @@
 use super::gate::Gate;
 use super::handle::Device;
 use super::ledger::{Ledger, Promise};
-use crate::driver::{Error, ErrorKind, MAX_SIZE, Refusal, Result, Size, Space};
-use crate::sync::Naps;
+use crate::driver::{Error, ErrorKind, MAX_SIZE, Paging, Refusal, Result, Size, Space};
+use crate::sync::Backoff;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// An idle driver takes memory back well within this. Only a request at the limit waits for it.
@@ -49,9 +49,29 @@ impl Account {
         }
     }
 
+    /// The bytes that it holds, or would hold if its budget were awake.
+    pub fn held_awake(&self) -> u64 {
+        self.ledger.held() + self.ledger.sleeping.load(Relaxed)
+    }
+
+    /// How its memory can be mapped by page, if at all.
+    pub fn paging(&self) -> Option<Paging> {
+        let mut paging = (self.device.info().paging).filter(|_| self.space == Space::Device)?;
+        if self.ledger.can_sleep() {
+            // Smaller pieces would wake without the host's huge pages, at half the speed.
+            (paging.page_size, paging.aliasing) = (paging.preferred_page_size, false);
+        }
+        Some(paging)
+    }
+
     /// Charges `bytes` before the driver is asked for them. Memory that has come off the ledgers but
     /// has yet to reach the driver must fit under the device's limit too.
     pub fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
+        let device = &self.device.0;
+        if self.space == Space::Device {
+            self.ledger.check_room(bytes)?;
+            (device.connection).log_failure(device.page_store.release(bytes, &device.gate));
+        }
         let (promise, whole) = (self.ledger.promise(bytes)?, self.device.ledger(self.space));
         let fits = || match self.leaving_bytes() {
             0 => true,
@@ -61,7 +81,7 @@ impl Account {
             return Ok(promise);
         }
         let start = Instant::now();
-        Naps::until(|| fits() || start.elapsed() > PATIENCE_FOR_RELEASES);
+        Backoff::until(|| fits() || start.elapsed() > PATIENCE_FOR_RELEASES);
         if fits() {
             return Ok(promise);
         }
@@ -82,15 +102,22 @@ impl Account {
     }
 
     pub fn may_release(&self) -> bool {
-        self.gate.is_open() && self.device.0.gate.is_open()
+        let is_changing = (self.ledger.sleep_state.as_ref()).is_some_and(|own| own.is_changing());
+        self.gate.is_open() && self.device.0.gate.is_open() && !is_changing
     }
 
-    /// Runs a call that gives memory back, or fails if a capture forbids that now.
-    pub fn outside_capture<T>(&self, release: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some(_passages) = self.gate.enter().zip(self.device.0.gate.enter()) else {
-            let message = "pages cannot be given back because of a graph capture";
-            return Err(Error::refused_by(Refusal::Capture, message));
+    /// Runs a call that takes pages away, or fails if a capture, sleep or wake forbids that now.
+    pub fn releasing<T>(&self, release: impl FnOnce() -> Result<T>) -> Result<T> {
+        let refusal = |reason| {
+            let message = format!("pages cannot be given back because of {reason}");
+            Error::refused_by(Refusal::Capture, message)
         };
+        self.device.0.connection.check_process()?;
+        let _release_guards = (self.gate.enter().zip(self.device.0.gate.enter()))
+            .ok_or_else(|| refusal("a graph capture"))?;
+        let _unchanged = (self.ledger.sleep_state.as_ref())
+            .map(|own| (own.keep_unchanged()).ok_or_else(|| refusal("a sleep or wake")))
+            .transpose()?;
         release()
     }
 

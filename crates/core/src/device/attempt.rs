@@ -13,12 +13,6 @@ impl<T, F: Fn() -> Result<T>> Requester for Attempt<F> {
     fn attempt(&self, _: bool) -> Result<T> {
         self.0()
     }
-
-    fn reclaim(&self) {}
-
-    fn largest_free_range(&self) -> u64 {
-        0
-    }
 }
 
 /// Calls `attempt` until it has room, as a pool's request would.

@@ -5,7 +5,7 @@ use crate::sync::Lock;
 use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// What an evictor or the pressure callback is told.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,7 +40,11 @@ pub(super) struct Callbacks {
 
 type WeakEvict = Weak<dyn Fn(&Pressure) -> bool + Send + Sync>;
 
-thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    /// While the thread is in a callback, when the time is up for the request that called it.
+    static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
+    static RETURNED_PARTS: Cell<u64> = const { Cell::new(0) };
+}
 
 impl Callbacks {
     pub fn set_on_pressure(&self, callback: OnPressure) {
@@ -72,20 +76,38 @@ impl Callbacks {
 }
 
 pub(super) fn is_in_callback() -> bool {
-    IN_CALLBACK.get()
+    DEADLINE.get().is_some()
 }
 
-/// Runs a callback, so that the requests which it makes call none.
-pub(super) fn run<T>(callback: impl FnOnce() -> T) -> T {
+/// Shortens a wait inside a callback to the time that its request has left.
+pub(super) fn within_deadline(wait: Duration) -> Duration {
+    let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+    DEADLINE
+        .get()
+        .map_or(wait, |deadline| wait.min(left(deadline)))
+}
+
+/// Runs a callback, so that the requests which it makes call none, and end by the `deadline`.
+pub(super) fn run<T>(deadline: Instant, callback: impl FnOnce() -> T) -> T {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
-            IN_CALLBACK.set(false);
+            DEADLINE.set(None);
         }
     }
-    IN_CALLBACK.set(true);
+    DEADLINE.set(Some(deadline));
     let _leave = Leave;
     callback()
+}
+
+/// Counts the drop of a block, part or fork. An evictor that does that has made progress, although
+/// the pool may count no fewer live bytes yet.
+pub(crate) fn note_returned_part() {
+    RETURNED_PARTS.set(RETURNED_PARTS.get() + 1);
+}
+
+pub(super) fn parts_returned_by_this_thread() -> u64 {
+    RETURNED_PARTS.get()
 }
 
 impl fmt::Debug for Evictor {

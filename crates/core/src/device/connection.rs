@@ -1,7 +1,7 @@
 //! The way to the driver, which notices when the device is lost.
 
+use super::clients::Clients;
 use super::metrics::Meter;
-use super::tenants::Tenants;
 use crate::driver::{Calls, DeviceInfo, Error, ErrorKind, MAX_SIZE, Result};
 use crate::sync::{AtomicU64, Process};
 use std::sync::OnceLock;
@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 pub(crate) struct Connection {
     pub info: DeviceInfo,
     pub largest_region: u64,
-    pub tenants: Tenants,
+    pub clients: Clients,
     pub meter: Meter,
     process: Process,
     lost: OnceLock<Error>,
@@ -25,7 +25,7 @@ impl Connection {
         Self {
             info,
             largest_region,
-            tenants: Tenants::new(largest_region),
+            clients: Clients::new(largest_region),
             meter: Meter::default(),
             process: Process::current(),
             lost: OnceLock::new(),
@@ -65,7 +65,7 @@ impl Connection {
             && error.kind() == ErrorKind::DeviceLost
         {
             // First, because once the device is known to be lost its pending memory counts as idle.
-            self.tenants.close_fast_paths();
+            self.clients.close_fast_paths();
             if self.lost.set(error.clone()).is_ok() {
                 tracing::error!(device = %self.info, %error, "device lost");
             }

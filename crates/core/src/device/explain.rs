@@ -1,8 +1,8 @@
 //! Finds out why a request did not fit.
 
 use super::account::Account;
+use super::clients::{Breakdown, Coverage};
 use super::ledger::Ledger;
-use super::tenants::{Census, Coverage};
 use crate::driver::{Cause, Error, OutOfMemory, Refusal, Space};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -21,9 +21,9 @@ pub(crate) struct Ask<'a> {
 }
 
 /// The state of the limit, or the device, that a request met.
-pub(super) struct Survey<'a> {
+pub(super) struct Diagnosis<'a> {
     ledger: &'a Ledger,
-    census: Census,
+    breakdown: Breakdown,
     outside: u64,
     held: u64,
     pub cause: Cause,
@@ -31,7 +31,7 @@ pub(super) struct Survey<'a> {
     pub is_draining: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Diagnosis<'a> {
     pub fn new(account: &'a Account, size: u64, refusal: &Error) -> Self {
         let device = &account.device;
         let by_driver = !matches!(refusal.refusal(), Refusal::Limit | Refusal::Release);
@@ -39,20 +39,20 @@ impl<'a> Survey<'a> {
             .filter(|ledger| !by_driver && ledger.limit_bytes().is_some())
             .min_by_key(|ledger| ledger.room());
         let ledger = tightest.unwrap_or(device.ledger(account.space));
-        let (mut census, mut has_pending) = (Census::default(), false);
-        for tenant in device.0.connection.tenants.under(ledger) {
-            let one = tenant.census();
+        let (mut breakdown, mut has_pending) = (Breakdown::default(), false);
+        for client in device.0.connection.clients.under(ledger) {
+            let one = client.breakdown();
             has_pending |= one.is_draining();
-            census.live_bytes += one.live_bytes;
-            census.named_bytes += one.named_bytes;
-            census.pending_bytes += one.pending_bytes;
-            census.padding_bytes += one.padding_bytes;
-            census.graph_bytes += one.graph_bytes;
+            breakdown.live_bytes += one.live_bytes;
+            breakdown.named_bytes += one.named_bytes;
+            breakdown.pending_bytes += one.pending_bytes;
+            breakdown.padding_bytes += one.padding_bytes;
+            breakdown.graph_bytes += one.graph_bytes;
         }
         let (outside, held) = (ledger.outside(), ledger.held());
         let capacity =
             (tightest.and_then(Ledger::limit_bytes)).unwrap_or(device.info().total_memory);
-        let taken = census.live_bytes + census.padding_bytes + outside + ledger.promised();
+        let taken = breakdown.live_bytes + breakdown.padding_bytes + outside + ledger.promised();
         let spare = capacity.saturating_sub(taken + size);
         let cause = if taken + size > capacity {
             Cause::TooMuchLive
@@ -64,9 +64,9 @@ impl<'a> Survey<'a> {
             && refusal.would_hold().max(held + size) <= capacity
         {
             Cause::AnotherProcess
-        } else if census.graph_bytes > spare || !device.0.gate.is_open() {
+        } else if breakdown.graph_bytes > spare || !device.0.gate.is_open() {
             Cause::GraphCapture
-        } else if census.pending_bytes >= size || census.pending_bytes > spare {
+        } else if breakdown.pending_bytes >= size || breakdown.pending_bytes > spare {
             Cause::PendingStreams
         } else if spare < capacity / 100 {
             Cause::TooMuchLive
@@ -75,7 +75,7 @@ impl<'a> Survey<'a> {
         };
         Self {
             ledger,
-            census,
+            breakdown,
             outside,
             held,
             cause,
@@ -91,15 +91,16 @@ impl<'a> Survey<'a> {
         refusal: &Error,
         largest_free_range: u64,
     ) -> OutOfMemory {
-        let (device, census, limit) = (&account.device, self.census, self.ledger.limit());
+        let (device, breakdown, limit) = (&account.device, self.breakdown, self.ledger.limit());
         let coverage = if ask.retry {
             Coverage::All
         } else {
             Coverage::Largest
         };
-        let mut holders = device.0.connection.tenants.holders(self.ledger, coverage);
+        let mut holders = device.0.connection.clients.holders(self.ledger, coverage);
         holders.truncate(HOLDERS);
-        let in_use = census.live_bytes + census.pending_bytes + census.padding_bytes + self.outside;
+        let in_use =
+            breakdown.live_bytes + breakdown.pending_bytes + breakdown.padding_bytes + self.outside;
         let is_device_memory = account.space == Space::Device;
         OutOfMemory {
             device: device.info().to_string(),
@@ -108,15 +109,15 @@ impl<'a> Survey<'a> {
             name: ask.name.map(Into::into),
             limit: limit.as_ref().map(|limit| limit.bytes),
             limit_set_by: limit.map(|limit| limit.origin.to_string()),
-            live_bytes: census.live_bytes,
+            live_bytes: breakdown.live_bytes,
             cached_bytes: self.held.saturating_sub(in_use),
-            padding_bytes: census.padding_bytes,
-            pending_bytes: census.pending_bytes,
+            padding_bytes: breakdown.padding_bytes,
+            pending_bytes: breakdown.pending_bytes,
             charged_bytes: self.outside,
             largest_free_range,
             driver_free_bytes: device.free_memory().filter(|_| is_device_memory),
             holders,
-            unnamed_bytes: census.live_bytes.saturating_sub(census.named_bytes),
+            unnamed_bytes: breakdown.live_bytes.saturating_sub(breakdown.named_bytes),
             cause: self.cause,
             refusal: (refusal.refusal() != Refusal::Limit).then(|| refusal.to_string()),
             could_page: is_device_memory

@@ -4,7 +4,7 @@
 //! and so void the capture. A pool's is closed while a captured graph may run on its memory.
 
 use crate::driver::Result;
-use crate::sync::{Lock, Naps, UnderWay};
+use crate::sync::{Backoff, Lock, UnderWay};
 
 type Release = Box<dyn FnOnce() -> Result<()> + Send>;
 
@@ -19,14 +19,14 @@ struct State {
 }
 
 /// A release under way.
-pub(super) struct Passage<'a>(&'a Gate);
+pub(super) struct ReleaseGuard<'a>(&'a Gate);
 
 impl Gate {
     pub fn is_open(&self) -> bool {
         self.0.lock().closings == 0
     }
 
-    pub(super) fn enter(&self) -> Option<Passage<'_>> {
+    pub(super) fn enter(&self) -> Option<ReleaseGuard<'_>> {
         self.enter_or(|_| ())
     }
 
@@ -39,24 +39,24 @@ impl Gate {
         let park = |state: &mut State| {
             (state.parked).extend(release.take().map(|release| Box::new(release) as Release));
         };
-        let _passage = self.enter_or(park);
+        let _release_guard = self.enter_or(park);
         release.map_or(Ok(()), |release| release())
     }
 
-    fn enter_or(&self, closed: impl FnOnce(&mut State)) -> Option<Passage<'_>> {
+    fn enter_or(&self, closed: impl FnOnce(&mut State)) -> Option<ReleaseGuard<'_>> {
         let state = &mut *self.0.lock();
         if state.closings != 0 {
             closed(state);
             return None;
         }
         state.releases.begin();
-        Some(Passage(self))
+        Some(ReleaseGuard(self))
     }
 
     /// No release starts from now on, and those under way have ended when this returns.
     pub fn close(&self) {
         self.0.lock().closings += 1;
-        Naps::until(|| !self.0.lock().releases.any());
+        Backoff::until(|| !self.0.lock().releases.any());
     }
 
     /// Undoes one [`close`](Self::close).
@@ -77,7 +77,7 @@ impl Gate {
     }
 }
 
-impl Drop for Passage<'_> {
+impl Drop for ReleaseGuard<'_> {
     fn drop(&mut self) {
         self.0.0.lock().releases.end();
     }

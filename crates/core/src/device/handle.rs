@@ -2,21 +2,22 @@
 
 use super::backlog::Backlog;
 use super::callbacks::{Callbacks, Evictor, Pressure};
+use super::clients::{Client, Coverage};
 use super::connection::Connection;
 use super::gate::Gate;
 use super::ledger::{Ledger, Limit, Usage};
 use super::mark::StreamId;
 use super::metrics::Metrics;
+use super::page_store::PageStore;
 use super::queue::Queue;
-use super::retired_images::RetiredImages;
-use super::tenants::{Coverage, Tenant};
+use super::stream_queue::StreamQueue;
 use super::timeline::Timelines;
 use crate::driver::{DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout};
 use crate::driver::{ImageObject, Result, Size, Space};
-use crate::sync::{Lock, Naps, stay_loaded};
+use crate::sync::{Backoff, Lock, stay_loaded};
 use std::any::Any;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,9 @@ pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 /// Stowage's own threads let go of a device within milliseconds of its streams, on an idle machine.
 const WAIT_FOR_HOLDERS: Duration = Duration::from_secs(10);
+
+/// Looking for images to destroy costs a fence on each stream, so it is done once for this many.
+const IMAGES_IN_A_BATCH: usize = 32;
 
 /// One device. Clones share its limits, streams and pools.
 #[derive(Clone)]
@@ -40,7 +44,9 @@ pub(crate) struct DeviceCore {
     has_set_timeout: AtomicBool,
     pub(super) callbacks: Callbacks,
     pub(super) queue: Queue,
-    retired_images: RetiredImages,
+    pub page_store: PageStore,
+    /// Dropped images over buffers, which hold no memory, and how many there have been.
+    retired_images: (StreamQueue<ImageObject>, AtomicUsize),
     pub timelines: Timelines,
     /// Last, so that images, streams and fences are dropped before their executor.
     pub connection: Arc<Connection>,
@@ -59,8 +65,10 @@ impl Device {
         stay_loaded();
         info.paging = info.paging.filter(|_| executor.virtual_memory().is_some());
         let connection = Arc::new(Connection::new(info, Box::new(executor)));
+        let device_ledger = Arc::default();
         Ok(Self(Arc::new(DeviceCore {
-            device_ledger: Arc::default(),
+            page_store: PageStore::new(&connection, &device_ledger),
+            device_ledger,
             pinned_ledger: Arc::default(),
             budgets: Lock::default(),
             gate: Gate::default(),
@@ -69,7 +77,7 @@ impl Device {
             has_set_timeout: AtomicBool::new(false),
             callbacks: Callbacks::default(),
             queue: Queue::default(),
-            retired_images: RetiredImages::default(),
+            retired_images: Default::default(),
             timelines: Timelines::new(connection.clone(), StreamId::unique()?),
             connection,
         })))
@@ -107,14 +115,14 @@ impl Device {
     /// The device's counters. Reading them costs the same however many buffers are live.
     pub fn metrics(&self) -> Metrics {
         let connection = &self.0.connection;
-        let activity = connection.tenants.activity(self.ledger(Space::Device));
+        let activity = connection.clients.activity(self.ledger(Space::Device));
         connection.meter.read(activity.live_bytes)
     }
 
     /// The live bytes of every name in one space, largest first. It takes time for each name, and
     /// none for each buffer.
     pub fn holders(&self, space: Space) -> Vec<Holder> {
-        (self.0.connection.tenants).holders(self.ledger(space), Coverage::All)
+        (self.0.connection.clients).holders(self.ledger(space), Coverage::All)
     }
 
     /// Sets or lifts the limit on what all pools together hold in one space. Lowering it trims
@@ -200,14 +208,14 @@ impl Device {
 
     /// Drops the device's last handle, and returns once its executor has gone. Call it before
     /// destroying a context that was adopted: after a plain drop, a thread of Stowage's may still be
-    /// releasing a growable buffer there.
+    /// releasing memory there.
     ///
     /// It waits for the streams. It fails if a pool, buffer, stream or clone still has the device ten
     /// seconds later, and the device then goes with the last of those.
     pub fn close(self) -> Result<()> {
         self.0.connection.log_failure(self.synchronize());
         let start = Instant::now();
-        Naps::until(|| Arc::strong_count(&self.0) == 1 || start.elapsed() > WAIT_FOR_HOLDERS);
+        Backoff::until(|| Arc::strong_count(&self.0) == 1 || start.elapsed() > WAIT_FOR_HOLDERS);
         Arc::try_unwrap(self.0).map(drop).map_err(|core| {
             let device = &core.connection.info;
             Error::invalid(format!(
@@ -240,18 +248,24 @@ impl Device {
 
     pub(crate) fn retire_image(&self, image: ImageObject) {
         if !self.info().synchronous && !image.kept_by_driver {
-            self.0.retired_images.add(image, &self.0.timelines);
+            let ((images, count), timelines) = (&self.0.retired_images, &self.0.timelines);
+            // The buffer may outlive the image and gain streams, so all of them are waited for.
+            images.push(image, timelines.mark_all());
+            if (count.fetch_add(1, Relaxed) + 1).is_multiple_of(IMAGES_IN_A_BATCH) {
+                images.collect(timelines, Duration::ZERO, drop);
+            }
         }
     }
 
-    fn tenants(&self) -> impl Iterator<Item = Arc<dyn Tenant>> {
+    fn clients(&self) -> impl Iterator<Item = Arc<dyn Client>> {
         [Space::Device, Space::Pinned]
             .into_iter()
-            .flat_map(|space| self.0.connection.tenants.under(self.ledger(space)))
+            .flat_map(|space| self.0.connection.clients.under(self.ledger(space)))
     }
 
     pub(crate) fn has_pending_frees(&self) -> bool {
-        self.tenants().any(|tenant| tenant.census().is_draining())
+        self.clients()
+            .any(|client| client.breakdown().is_draining())
     }
 
     /// Calls `trim` with the retry timeout. If the caller set none, it goes on while the trim
@@ -271,10 +285,13 @@ impl Device {
 
     pub(crate) fn trim_within(&self, patience: Duration) -> Result<()> {
         self.0.connection.check_process()?;
-        self.0.retired_images.destroy(&self.0.timelines, patience);
-        self.tenants()
-            .map(|tenant| tenant.trim(0, patience))
-            .fold(Ok(()), Result::and)
+        (self.0.retired_images.0).collect(&self.0.timelines, patience, drop);
+        let trimmed = self.clients().map(|client| client.trim(0, patience));
+        (trimmed.fold(Ok(()), Result::and)).and(self.empty_page_store())
+    }
+
+    pub(crate) fn empty_page_store(&self) -> Result<()> {
+        self.0.page_store.release_all(&self.0.gate)
     }
 
     pub(crate) fn ledger(&self, space: Space) -> &Arc<Ledger> {
@@ -294,11 +311,17 @@ impl Device {
 
     /// Trims the pools under a ledger, no more than it takes for it to hold `target` bytes.
     pub(super) fn shed(&self, ledger: &Ledger, target: u64) -> Result<()> {
+        let make_room = || match ledger.held() > target {
+            true => self.empty_page_store(),
+            false => Ok(()),
+        };
         let shed = |patience| {
-            for tenant in self.0.connection.tenants.under(ledger) {
+            make_room()?;
+            for client in self.0.connection.clients.under(ledger) {
                 let excess = ledger.held().saturating_sub(target);
                 if excess != 0 {
-                    tenant.trim(tenant.ledger().held().saturating_sub(excess), patience)?;
+                    client.trim(client.ledger().held().saturating_sub(excess), patience)?;
+                    make_room()?;
                 }
             }
             Ok(())
@@ -317,7 +340,7 @@ impl Device {
             let message = format!("cannot lower the limit on {device} to {bytes}: {held} is still held after trimming; free buffers first");
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
-        self.0.connection.tenants.note_new_limit();
+        self.0.connection.clients.note_new_limit();
         self.0.connection.note_progress();
         Ok(())
     }
@@ -325,6 +348,7 @@ impl Device {
 
 impl Drop for DeviceCore {
     fn drop(&mut self) {
+        (self.connection).log_failure(self.page_store.release_all(&self.gate));
         if self.connection.is_cut_off() {
             // Dropping the executor, a stream, a fence or an image would call the driver.
             let none = Timelines::new(self.connection.clone(), StreamId::NONE);

@@ -1,6 +1,6 @@
 //! Bytes held against a limit. Ledgers chain: a pool's, its budget's, its device's.
 
-use super::wakefulness::{Vigil, Wakefulness};
+use super::sleep_state::{AwakeGuard, SleepState};
 use crate::driver::{Error, Refusal, Result, Size};
 use crate::sync::{AtomicU64, Lock};
 use std::fmt;
@@ -23,6 +23,9 @@ pub struct Usage {
     /// memory that is a fixed amount for staging, on top of the limit. In device memory it is on its
     /// way back to the driver, and stays within the limit.
     pub overhead_bytes: u64,
+    /// The part of `held_bytes` that is idle pages in no pool, which serve whoever maps pages next.
+    /// Any trim gives them back. It is zero for a budget.
+    pub stored_bytes: u64,
 }
 
 /// A limit and who set it.
@@ -55,9 +58,9 @@ struct Books {
 }
 
 impl Books {
-    fn check_room(&self, bytes: u64) -> Result<()> {
-        let cap = self.limit.as_ref().map_or(u64::MAX, |limit| limit.bytes);
-        if bytes <= cap - self.charged {
+    /// `reusable` bytes of those that are charged count as room.
+    fn check_room(&self, bytes: u64, reusable: u64) -> Result<()> {
+        if bytes <= self.room().saturating_add(reusable) {
             return Ok(());
         }
         let limit = self
@@ -70,6 +73,10 @@ impl Books {
             format!("out of memory: {bytes} more than the {held} held would pass {limit}"),
         ))
     }
+
+    fn room(&self) -> u64 {
+        self.limit.as_ref().map_or(u64::MAX, |limit| limit.bytes) - self.charged
+    }
 }
 
 #[derive(Default)]
@@ -78,11 +85,15 @@ pub(crate) struct Ledger {
     /// The name of the budget that this is.
     pub budget: Option<Arc<str>>,
     /// That of the budget at or above it, if that can sleep.
-    pub(super) wakefulness: Option<Arc<Wakefulness>>,
+    pub(super) sleep_state: Option<Arc<SleepState>>,
     books: Lock<Books>,
     /// Written under the lock, and read without it.
     held: AtomicU64,
     fast_path_ceiling: AtomicU64,
+    /// Of a device: the held bytes that lie idle in its page store, and so count as room.
+    pub(super) stored: AtomicU64,
+    /// Of a pool: the bytes that it has given up for its budget's sleep, and needs back to wake.
+    pub(super) sleeping: AtomicU64,
 }
 
 impl Ledger {
@@ -90,7 +101,7 @@ impl Ledger {
         Arc::new(Self {
             parent: Some(parent.clone()),
             budget,
-            wakefulness: parent.wakefulness.clone(),
+            sleep_state: parent.sleep_state.clone(),
             ..Self::default()
         })
     }
@@ -98,31 +109,31 @@ impl Ledger {
     pub(super) fn sleepable(
         parent: &Arc<Self>,
         budget: &str,
-        wakefulness: Arc<Wakefulness>,
+        sleep_state: Arc<SleepState>,
     ) -> Arc<Self> {
         Arc::new(Self {
             parent: Some(parent.clone()),
             budget: Some(budget.into()),
-            wakefulness: Some(wakefulness),
+            sleep_state: Some(sleep_state),
             ..Self::default()
         })
     }
 
     pub fn can_sleep(&self) -> bool {
-        self.wakefulness.is_some()
+        self.sleep_state.is_some()
     }
 
     pub fn is_asleep(&self) -> bool {
-        self.wakefulness
+        self.sleep_state
             .as_deref()
-            .is_some_and(Wakefulness::is_asleep)
+            .is_some_and(SleepState::is_asleep)
     }
 
-    /// Whoever touches, maps or unmaps the memory holds this meanwhile.
-    pub fn stay_awake(&self) -> Result<Option<Vigil<'_>>> {
-        self.wakefulness
+    /// A thread that touches or maps the memory holds this guard, which keeps the budget awake.
+    pub fn stay_awake(&self) -> Result<Option<AwakeGuard<'_>>> {
+        self.sleep_state
             .as_deref()
-            .map(Wakefulness::vigil)
+            .map(SleepState::keep_awake)
             .transpose()
     }
 
@@ -175,12 +186,21 @@ impl Ledger {
 
     /// Charges `bytes` before the driver is asked for them.
     pub fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
+        self.promise_on(bytes, usize::MAX)
+    }
+
+    /// Charges `bytes` that the device's ledger counts already, in its page store.
+    pub fn promise_from_store(&self, bytes: u64) -> Result<Promise<'_>> {
+        self.promise_on(bytes, self.chain().count() - 1)
+    }
+
+    fn promise_on(&self, bytes: u64, levels: usize) -> Result<Promise<'_>> {
         let mut promise = Promise {
             ledger: self,
             bytes,
             levels: 0,
         };
-        for ledger in self.chain() {
+        for ledger in self.chain().take(levels) {
             ledger.charge(bytes)?;
             promise.levels += 1;
         }
@@ -189,24 +209,37 @@ impl Ledger {
 
     fn charge(&self, bytes: u64) -> Result<()> {
         let mut books = self.books.lock();
-        books.check_room(bytes)?;
+        books.check_room(bytes, 0)?;
         books.charged += bytes;
         Ok(())
     }
 
     pub fn check_room(&self, bytes: u64) -> Result<()> {
         self.chain()
-            .try_for_each(|ledger| ledger.books.lock().check_room(bytes))
+            .try_for_each(|ledger| (ledger.books.lock()).check_room(bytes, ledger.stored()))
+    }
+
+    pub fn stored(&self) -> u64 {
+        self.stored.load(Relaxed)
     }
 
     /// Records that the driver has the bytes back.
     pub fn give(&self, bytes: u64, driver_calls: u64) {
-        for ledger in self.chain() {
-            let mut books = ledger.books.lock();
-            books.charged -= bytes;
-            ledger.held.store(ledger.held() - bytes, Relaxed);
-            books.driver_calls += driver_calls;
-        }
+        self.chain()
+            .for_each(|ledger| ledger.uncharge(bytes, driver_calls));
+    }
+
+    /// Records that a piece has gone to the page store, where only the device's ledger counts it.
+    pub fn give_to_store(&self, bytes: u64) {
+        let below_device = self.chain().filter(|ledger| ledger.parent.is_some());
+        below_device.for_each(|ledger| ledger.uncharge(bytes, 1));
+    }
+
+    fn uncharge(&self, bytes: u64, driver_calls: u64) {
+        let mut books = self.books.lock();
+        books.charged -= bytes;
+        self.held.store(self.held() - bytes, Relaxed);
+        books.driver_calls += driver_calls;
     }
 
     /// Sets the limit, unless more is held. Then it returns what is.
@@ -233,10 +266,15 @@ impl Ledger {
     /// The bytes left under this ledger's own limit.
     pub fn room(&self) -> u64 {
         let books = self.books.lock();
-        books
-            .limit
-            .as_ref()
-            .map_or(u64::MAX, |limit| limit.bytes - books.charged)
+        match books.limit {
+            Some(_) => books.room().saturating_add(self.stored()),
+            None => u64::MAX,
+        }
+    }
+
+    /// How much more the limits at and above this ledger allow.
+    pub fn least_room(&self) -> u64 {
+        self.chain().map(Self::room).min().unwrap_or(u64::MAX)
     }
 
     pub fn lowest_limit(&self) -> Option<Limit> {
@@ -261,6 +299,7 @@ impl Ledger {
             peak_held_bytes: books.peak_held,
             driver_calls: books.driver_calls,
             overhead_bytes: 0,
+            stored_bytes: self.stored(),
         }
     }
 
@@ -281,7 +320,7 @@ impl Promise<'_> {
     /// Records that the driver has given some of the bytes.
     pub fn keep(&mut self, bytes: u64, driver_calls: u64) {
         self.bytes -= bytes;
-        for ledger in self.ledger.chain() {
+        for ledger in self.ledger.chain().take(self.levels) {
             let mut books = ledger.books.lock();
             ledger.held.store(ledger.held() + bytes, Relaxed);
             books.peak_held = books.peak_held.max(ledger.held());

@@ -1,11 +1,12 @@
 //! Locks that are held across driver calls or the caller's code, which a fork cannot wait for.
 
 use crate::driver::{Error, Result};
-use crate::sync::{Lock, Process};
+use crate::sync::{Backoff, Lock, Process};
 use once_cell::race::OnceBox;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
 
 /// Stands before a lock, and keeps a forked child from waiting for a thread that it does not have.
 #[derive(Debug)]
@@ -57,9 +58,15 @@ impl<T> Mutex<T> {
         Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(crate) fn try_lock(&self) -> Result<Option<MutexGuard<'_, T>>> {
+    /// As [`lock`](Self::lock), but gives up after `patience`.
+    pub(crate) fn lock_within(&self, patience: Duration) -> Result<Option<MutexGuard<'_, T>>> {
         self.1.check(|| self.take().is_some())?;
-        Ok(self.take())
+        let (start, mut guard) = (Instant::now(), None);
+        Backoff::until(|| {
+            guard = self.take();
+            guard.is_some() || start.elapsed() >= patience
+        });
+        Ok(guard)
     }
 
     fn take(&self) -> Option<MutexGuard<'_, T>> {

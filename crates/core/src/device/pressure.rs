@@ -2,7 +2,7 @@
 
 use super::account::Account;
 use super::callbacks::{self, Pressure};
-use super::explain::{Ask, Survey};
+use super::explain::{Ask, Diagnosis};
 use super::ledger::Ledger;
 use super::wait::Wait;
 use crate::driver::{Cause, Error, ErrorKind, Refusal, Result};
@@ -15,9 +15,13 @@ pub(crate) trait Requester {
 
     /// Looks for the memory. It is `short` after a refusal, and then takes no more than it must.
     fn attempt(&self, short: bool) -> Result<Self::Found>;
-    /// Gives back what the pool has idle.
-    fn reclaim(&self);
-    fn largest_free_range(&self) -> u64;
+
+    /// Gives back the idle memory that has just failed to serve the request.
+    fn reclaim(&self) {}
+
+    fn largest_free_range(&self) -> u64 {
+        0
+    }
 }
 
 /// Serves a request, or says why it cannot. `refusal` is the result of an attempt already made.
@@ -45,8 +49,12 @@ pub(crate) fn obtain<R: Requester>(
     let refusal = search
         .refusal
         .unwrap_or_else(|| Error::refused_by(Refusal::Limit, ""));
-    let survey = Survey::new(account, ask.size, &refusal);
-    let report = survey.report(account, ask, &refusal, requester.largest_free_range());
+    if refusal.refusal() == Refusal::Driver {
+        // Whoever else uses the device is short of memory too.
+        connection.log_failure(account.device.empty_page_store());
+    }
+    let diagnosis = Diagnosis::new(account, ask.size, &refusal);
+    let report = diagnosis.report(account, ask, &refusal, requester.largest_free_range());
     Err(refusal.explained(report))
 }
 
@@ -77,7 +85,7 @@ impl<R: Requester> Search<'_, R> {
         let may_call_back = !callbacks::is_in_callback();
         let on_pressure = self.account.device.0.callbacks.on_pressure();
         if let Some(callback) = on_pressure.filter(|_| may_call_back) {
-            callbacks::run(|| callback(&self.pressure()));
+            callbacks::run(wait.deadline(), || callback(&self.pressure()));
         }
         // The first and last looks are made in any case: another process's frees show nowhere here.
         let mut is_first = true;
@@ -94,10 +102,12 @@ impl<R: Requester> Search<'_, R> {
             if is_last {
                 return Continue(());
             }
-            // A survey takes every pool's lock, so it is made only once its answer matters.
+            // A diagnosis takes every pool's lock, so it is made only once its answer matters.
             let has_timed_out = wait.has_timed_out();
             let is_draining = (has_timed_out || !self.ask.waits_for_threads)
-                && self.survey().is_some_and(|survey| survey.is_draining);
+                && self
+                    .diagnose()
+                    .is_some_and(|diagnosis| diagnosis.is_draining);
             if !self.ask.waits_for_threads && !is_draining {
                 // The streams may have finished just now.
                 return self.reclaim_and_attempt(false).map_continue(drop);
@@ -113,23 +123,61 @@ impl<R: Requester> Search<'_, R> {
             self.attempt(false)?;
         }
         // Only the driver is worth sparing a second question.
-        let by_driver =
-            (self.refusal.as_ref()).is_some_and(|error| error.refusal() == Refusal::Driver);
+        let by_driver = self.refused_by() == Some(Refusal::Driver);
         self.reclaim_and_attempt(!by_driver).map_continue(drop)
     }
 
+    fn refused_by(&self) -> Option<Refusal> {
+        self.refusal.as_ref().map(Error::refusal)
+    }
+
     /// Attempts if anything has changed since the last time, or is `forced` to, and says if it did.
+    /// The device's pools give up what is missing, and twice as much each time that is not enough.
     fn reclaim_and_attempt(&mut self, forced: bool) -> ControlFlow<Result<R::Found>, bool> {
-        let (account, connection) = (self.account, &self.account.device.0.connection);
-        for rival in connection
-            .tenants
-            .under(account.contested_ledger(self.ask.size))
-        {
-            if !std::ptr::eq(rival.ledger(), &*account.ledger) {
-                connection.log_failure(rival.trim(0, Duration::ZERO));
-            }
-        }
+        self.account.device.0.page_store.note_shortage();
         self.requester.reclaim();
+        let mut has_attempted = self.attempt_if_changed(forced)?;
+        let mut wanted = self.missing_bytes();
+        loop {
+            let has_released = self.release_idle(wanted);
+            // A whole trim also gives back addresses, which no counter shows.
+            let lacks_addresses = self.refused_by() == Some(Refusal::AddressSpace);
+            has_attempted |= self.attempt_if_changed(forced && lacks_addresses)?;
+            wanted = match wanted {
+                u64::MAX => return Continue(has_attempted),
+                _ if has_released => wanted.saturating_mul(2),
+                _ => u64::MAX,
+            };
+        }
+    }
+
+    fn missing_bytes(&self) -> u64 {
+        let account = self.account;
+        let available = match self.refused_by() {
+            Some(Refusal::Limit) => account.ledger.least_room(),
+            _ => account.device.ledger(account.space).stored(),
+        };
+        let needed = account.round_size(self.ask.size);
+        needed.saturating_sub(available).max(1)
+    }
+
+    /// Trims the pools in the request's way by `bytes` in all, and says whether any gave memory up.
+    fn release_idle(&self, bytes: u64) -> bool {
+        let connection = &self.account.device.0.connection;
+        let rivals = (connection.clients).under(self.account.contested_ledger(self.ask.size));
+        let mut released = 0;
+        for rival in rivals {
+            let Some(left) = bytes.checked_sub(released).filter(|&left| left != 0) else {
+                break;
+            };
+            let held = rival.ledger().held();
+            connection.log_failure(rival.trim(held.saturating_sub(left), Duration::ZERO));
+            released += held.saturating_sub(rival.ledger().held());
+        }
+        released != 0
+    }
+
+    fn attempt_if_changed(&mut self, forced: bool) -> ControlFlow<Result<R::Found>, bool> {
         let changes = self.changes();
         let is_worthwhile = self.seen.replace(changes) != Some(changes) || forced;
         if is_worthwhile {
@@ -161,11 +209,13 @@ impl<R: Requester> Search<'_, R> {
                 }
                 let may_wait = !wait.has_timed_out();
                 let (live, changes) = (self.live_bytes(whole), self.changes());
-                if !callbacks::run(|| evict(&self.pressure())) {
+                let parts = callbacks::parts_returned_by_this_thread();
+                if !callbacks::run(wait.deadline(), || evict(&self.pressure())) {
                     break;
                 }
                 // Other threads may hide what it freed. They are not let do that for ever.
-                let has_freed = self.live_bytes(whole) < live;
+                let has_freed = self.live_bytes(whole) < live
+                    || callbacks::parts_returned_by_this_thread() != parts;
                 if !(has_freed || may_wait && self.changes() != changes) {
                     break;
                 }
@@ -178,15 +228,15 @@ impl<R: Requester> Search<'_, R> {
 
     /// Evicting more is no use when enough is already on its way back, or nothing can be released.
     fn could_use_eviction(&self, may_wait: bool) -> bool {
-        match self.survey().map(|survey| survey.cause) {
+        match self.diagnose().map(|diagnosis| diagnosis.cause) {
             Some(Cause::PendingStreams) => !may_wait,
             Some(Cause::GraphCapture) => self.account.device.0.gate.is_open(),
             _ => true,
         }
     }
 
-    fn survey(&self) -> Option<Survey<'_>> {
-        Some(Survey::new(
+    fn diagnose(&self) -> Option<Diagnosis<'_>> {
+        Some(Diagnosis::new(
             self.account,
             self.ask.size,
             self.refusal.as_ref()?,
@@ -199,8 +249,8 @@ impl<R: Requester> Search<'_, R> {
 
     /// The bytes of buffers and charges.
     fn live_bytes(&self, ledger: &Ledger) -> u64 {
-        let tenants = &self.account.device.0.connection.tenants;
-        tenants.activity(ledger).live_bytes + ledger.outside()
+        let clients = &self.account.device.0.connection.clients;
+        clients.activity(ledger).live_bytes + ledger.outside()
     }
 
     /// A count of all that could let a failed request succeed.
@@ -208,7 +258,7 @@ impl<R: Requester> Search<'_, R> {
         let device = &self.account.device;
         let connection = &device.0.connection;
         let frees = connection
-            .tenants
+            .clients
             .activity(device.ledger(self.account.space))
             .frees;
         connection.progress().wrapping_add(frees)

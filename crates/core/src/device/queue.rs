@@ -6,9 +6,9 @@
 //! They go one by one, and not while a starved request tries: in a slow driver, a crowd of them
 //! would take the room that it needs and slow each of its calls.
 
+use super::clients::Clients;
 use super::ledger::Ledger;
-use super::tenants::Tenants;
-use crate::sync::{Lock, Process};
+use crate::sync::{Lock, Process, UnderWay};
 use std::sync::Arc;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -25,6 +25,7 @@ pub(super) struct Queue(Lock<State>);
 struct State {
     next_number: u64,
     waiters: Vec<Waiter>,
+    suspensions: UnderWay,
 }
 
 struct Waiter {
@@ -74,12 +75,12 @@ impl State {
 /// A request's place in the queue.
 pub(super) struct Ticket<'a> {
     queue: &'a Queue,
-    tenants: &'a Tenants,
+    clients: &'a Clients,
     number: u64,
 }
 
 impl Queue {
-    pub fn join<'a>(&'a self, tenants: &'a Tenants) -> Ticket<'a> {
+    pub fn join<'a>(&'a self, clients: &'a Clients) -> Ticket<'a> {
         let (thread, process) = (std::thread::current(), Process::current());
         let state = &mut *self.0.lock();
         for orphan in state
@@ -89,7 +90,7 @@ impl Queue {
             orphan
                 .starved
                 .iter()
-                .for_each(|_| tenants.open_fast_paths());
+                .for_each(|_| clients.open_fast_paths());
         }
         let number = state.next_number;
         state.next_number += 1;
@@ -102,9 +103,17 @@ impl Queue {
         });
         Ticket {
             queue: self,
-            tenants,
+            clients,
             number,
         }
+    }
+
+    /// Holds no request back during a wait for other threads, any of which may be in the queue.
+    pub fn suspended<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.0.lock().suspensions.begin();
+        let result = wait();
+        self.0.lock().suspensions.end();
+        result
     }
 
     pub fn is_empty(&self) -> bool {
@@ -123,7 +132,7 @@ impl Ticket<'_> {
             .find(|starved| ledger.is_under(&starved.ledger));
         let is_out_of_turn = first_rival.is_some();
         let may_try = first_rival.is_none_or(|starved| {
-            starved.progress.lets_through(Instant::now())
+            (state.suspensions.any() || starved.progress.lets_through(Instant::now()))
                 && !state.waiters.iter().any(|waiter| waiter.bars_others)
         });
         if let Some(own) = state.waiter(self.number) {
@@ -147,7 +156,7 @@ impl Ticket<'_> {
         let mut progress = match own.starved.take() {
             Some(starved) => starved.progress,
             None => {
-                self.tenants.close_fast_paths();
+                self.clients.close_fast_paths();
                 Progress {
                     turn: (timeout / TURNS_IN_A_TIMEOUT).min(LONGEST_TURN),
                     last: now,
@@ -167,7 +176,7 @@ impl Drop for Ticket<'_> {
         let is_own = |waiter: &mut Waiter| waiter.number == self.number;
         let own = state.waiters.extract_if(.., is_own).next();
         if own.is_some_and(|own| own.starved.is_some()) {
-            self.tenants.open_fast_paths();
+            self.clients.open_fast_paths();
             let others: Vec<_> =
                 (state.waiters.iter().map(|waiter| waiter.thread.clone())).collect();
             drop(state);

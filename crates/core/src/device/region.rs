@@ -2,7 +2,8 @@
 
 use super::account::Account;
 use super::ledger::Ledger;
-use crate::driver::{Memory, Native, Result, Size};
+use super::mappings::{Fate, Mappings};
+use crate::driver::{Error, Memory, Native, Result, Size};
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -22,33 +23,9 @@ pub(crate) struct RegionCore {
     size: u64,
     /// `None` only while the region is being dropped.
     memory: Option<Memory>,
-    pub(super) holding: Arc<Holding>,
-}
-
-/// Bytes on an account, which come off it when the last region that shares them is gone.
-pub(super) struct Holding {
-    pub account: Account,
-    pub bytes: AtomicU64,
-}
-
-impl Holding {
-    pub fn new(account: &Account, bytes: u64) -> Arc<Self> {
-        Arc::new(Self {
-            account: account.clone(),
-            bytes: bytes.into(),
-        })
-    }
-}
-
-impl Drop for Holding {
-    fn drop(&mut self) {
-        let (size, connection) = (*self.bytes.get_mut(), &self.account.device.0.connection);
-        if size != 0 {
-            self.account.ledger.give(size, 1);
-            connection.note_progress();
-            tracing::debug!(device = %connection.info, size, "released a region");
-        }
-    }
+    /// Only a reservation has these. Its pieces are charged, and not its size.
+    pub(super) mappings: Option<Mappings>,
+    pub(super) account: Account,
 }
 
 impl RegionCore {
@@ -59,6 +36,10 @@ impl RegionCore {
 
     pub fn native(&self) -> &Native {
         self.memory.as_ref().map_or(&(), |memory| &*memory.native)
+    }
+
+    pub(super) fn mappings(&self) -> Result<&Mappings> {
+        (self.mappings.as_ref()).ok_or_else(|| Error::invalid("the region is not a reservation"))
     }
 
     #[inline]
@@ -75,18 +56,44 @@ impl RegionCore {
         let Some(memory) = self.memory.take() else {
             return Ok(());
         };
-        if self.holding.account.device.0.connection.is_cut_off() {
-            std::mem::forget(memory);
-            return Ok(());
+        let (account, mappings, size) = (self.account.clone(), self.mappings.take(), self.size);
+        let device = account.device.clone();
+        // SAFETY: the allocator's contract is that nothing uses a region that it has dropped.
+        let free = move || unsafe { free(&account, memory, mappings, size) };
+        if device.0.connection.is_cut_off() {
+            return free();
         }
-        let (holding, device) = (self.holding.clone(), self.holding.account.device.clone());
-        let free = move || {
-            let connection = &holding.account.device.0.connection;
-            // SAFETY: it came from this driver, and the allocator's contract is that nothing uses it.
-            connection.memory_call(|calls| unsafe { calls.free(memory) })
-        };
-        (self.holding.account.gate).pass_or_park(move || device.0.gate.pass_or_park(free))
+        (self.account.gate).pass_or_park(move || device.0.gate.pass_or_park(free))
     }
+}
+
+/// # Safety
+/// The arguments are the parts of one region, which no work will touch any more.
+unsafe fn free(
+    account: &Account,
+    memory: Memory,
+    mappings: Option<Mappings>,
+    size: u64,
+) -> Result<()> {
+    let connection = &account.device.0.connection;
+    // SAFETY: the caller's promise, and a reservation is empty when it is freed.
+    let (unmapped, freed) = unsafe {
+        let unmap = |all: &Mappings| all.unmap(&*memory.native, 0..u64::MAX, Fate::Destroyed);
+        let unmapped = mappings.as_ref().map_or(Ok(()), unmap);
+        match connection.is_cut_off() {
+            true => {
+                std::mem::forget(memory);
+                (Ok(()), Ok(()))
+            }
+            false => (unmapped, connection.memory_call(|calls| calls.free(memory))),
+        }
+    };
+    if mappings.is_none() {
+        account.ledger.give(size, 1);
+        connection.note_progress();
+        tracing::debug!(device = %connection.info, size, "released a region");
+    }
+    unmapped.and(freed)
 }
 
 impl Drop for RegionCore {
@@ -98,15 +105,21 @@ impl Drop for RegionCore {
 }
 
 impl Region {
-    pub(super) fn new(holding: Arc<Holding>, memory: Memory, size: u64) -> Self {
+    pub(super) fn new(
+        account: &Account,
+        memory: Memory,
+        size: u64,
+        mappings: Option<Mappings>,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self(Arc::new(RegionCore {
             id: NEXT_ID.fetch_add(size, Relaxed),
-            owner: Arc::as_ptr(&holding.account.ledger).addr(),
+            owner: Arc::as_ptr(&account.ledger).addr(),
             device_address: memory.device_address,
             size,
             memory: Some(memory),
-            holding,
+            mappings,
+            account: account.clone(),
         }))
     }
 

@@ -3,11 +3,11 @@
 use super::account::Account;
 use super::address_space::AddressSpace;
 use super::handle::Device;
-use super::ledger::Ledger;
 use super::mark::{Mark, StreamId};
-use super::region::{Holding, Region};
+use super::region::Region;
 use crate::driver::{Error, ErrorKind, Paging, Result, Size, Space};
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Where an [`Allocator`](crate::Allocator) gets regions. All that it gives is counted against the
@@ -45,22 +45,18 @@ impl Supply {
         let memory = memory.map_err(|error| self.0.note_refusal(error))?;
         promise.keep(size, 1);
         tracing::debug!(%device, size, "took a region");
-        Ok(Region::new(Holding::new(&self.0, size), memory, size))
+        Ok(Region::new(&self.0, memory, size, None))
     }
 
     /// Reserves addresses, which cost nothing until they are mapped.
     pub fn reserve(&self, size: u64) -> Result<AddressSpace> {
-        AddressSpace::on(&self.0, size)
+        self.0.pages.store(true, Relaxed);
+        AddressSpace::reserve(&self.0, size)
     }
 
     /// How its memory can be mapped by page, if at all. This can be less than the device can do.
     pub fn paging(&self) -> Option<Paging> {
-        let mut paging = (self.device().info().paging).filter(|_| self.space() == Space::Device)?;
-        if self.0.ledger.can_sleep() {
-            // Smaller pieces would wake without the host's huge pages, at half the speed.
-            (paging.page_size, paging.aliasing) = (paging.preferred_page_size, false);
-        }
-        Some(paging)
+        self.0.paging()
     }
 
     /// The size of the region that [`acquire`](Self::acquire) gives for `size`.
@@ -73,9 +69,9 @@ impl Supply {
         self.0.device.0.connection.largest_region
     }
 
-    /// The bytes held through this supply.
+    /// The bytes held through this supply, with those that its sleeping budget will need to wake.
     pub fn held_bytes(&self) -> u64 {
-        self.0.ledger.held()
+        self.0.held_awake()
     }
 
     /// The most that has been held through this supply.
@@ -90,12 +86,7 @@ impl Supply {
 
     /// How much more the limits allow now.
     pub fn room(&self) -> u64 {
-        self.0
-            .ledger
-            .chain()
-            .map(Ledger::room)
-            .min()
-            .unwrap_or(u64::MAX)
+        self.0.ledger.least_room()
     }
 
     /// Fails as taking `bytes` more would, if the limits have no room for them now.

@@ -11,7 +11,7 @@
 use super::connection::Connection;
 use super::mark::{Mark, StreamId};
 use crate::driver::{Error, Native, Result};
-use crate::sync::{AtomicBool, AtomicU64, Lock, Naps, UnderWay};
+use crate::sync::{AtomicBool, AtomicU64, Backoff, Lock, UnderWay};
 use foldhash::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -271,7 +271,7 @@ impl Timelines {
         timeline: &Timeline,
         change: impl FnOnce(&mut State) -> T,
     ) -> Result<T> {
-        let (start, mut naps) = (Instant::now(), Naps::new());
+        let (start, mut backoff) = (Instant::now(), Backoff::new());
         loop {
             let native = match &mut *timeline.state.lock() {
                 state if !state.visits.any() && !state.recording_last_fence.any() => {
@@ -285,7 +285,7 @@ impl Timelines {
                     "another thread's call on the stream is waiting for the queue, which this thread holds; try again after letting go of it",
                 ));
             }
-            naps.sleep();
+            backoff.sleep();
         }
     }
 
@@ -369,13 +369,13 @@ impl Timelines {
         let Some(timeline) = self.get(mark.stream) else {
             return Ok(None);
         };
-        let mut naps = Naps::new();
+        let mut backoff = Backoff::new();
         loop {
             match self.cover(&timeline, mark.tick)? {
                 Cover::Passed => return Ok(None),
                 Cover::Fence(fence) => return Ok(Some((timeline, fence))),
                 Cover::Capturing => return Err(capturing()),
-                Cover::Retiring => naps.sleep(),
+                Cover::Retiring => backoff.sleep(),
             }
         }
     }

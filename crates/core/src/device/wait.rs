@@ -2,11 +2,11 @@
 
 use super::account::Account;
 use super::backlog::Backlog;
-use super::callbacks::is_in_callback;
+use super::callbacks::{is_in_callback, within_deadline};
 use super::explain::Ask;
 use super::handle::LONGEST_TIMEOUT;
 use super::queue::Ticket;
-use crate::sync::Naps;
+use crate::sync::Backoff;
 use std::time::{Duration, Instant};
 
 pub(super) struct Wait<'a> {
@@ -23,14 +23,13 @@ pub(super) struct Wait<'a> {
     queues: bool,
     ticket: Option<Ticket<'a>>,
     /// `None` until the first.
-    naps: Option<Naps>,
+    backoff: Option<Backoff>,
 }
 
 impl<'a> Wait<'a> {
     pub fn new(account: &'a Account, ask: Ask<'_>) -> Self {
-        let timeout = ask
-            .timeout
-            .unwrap_or_else(|| account.device.retry_timeout());
+        let timeout = (ask.timeout).unwrap_or_else(|| account.device.retry_timeout());
+        let timeout = within_deadline(timeout);
         let is_strict = ask.timeout.is_some() || account.device.chosen_timeout().is_some();
         let mut wait = Self {
             is_strict,
@@ -44,12 +43,16 @@ impl<'a> Wait<'a> {
             // A callback's request would wait behind the one that called it.
             queues: ask.waits_for_threads && !timeout.is_zero() && !is_in_callback(),
             ticket: None,
-            naps: None,
+            backoff: None,
         };
         if !account.device.0.queue.is_empty() {
             wait.join_queue();
         }
         wait
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.start + self.timeout
     }
 
     pub fn has_timed_out(&self) -> bool {
@@ -84,9 +87,9 @@ impl<'a> Wait<'a> {
     pub fn nap(&mut self, has_timed_out: bool, is_draining: bool) {
         let meter = &self.account.device.0.connection.meter;
         let left = self.timeout.saturating_sub(self.start.elapsed());
-        let naps = self.naps.get_or_insert_with(|| {
+        let backoff = self.backoff.get_or_insert_with(|| {
             meter.waits.add();
-            Naps::new()
+            Backoff::new()
         });
         meter.time_waited.time(|| {
             if has_timed_out {
@@ -96,7 +99,7 @@ impl<'a> Wait<'a> {
                     // Some drivers' fences pass only in a wait. This one uses up no round.
                     Backlog::new(&self.account.device.0.timelines).wait();
                 }
-                naps.park(left);
+                backoff.park(left);
             }
         });
     }
@@ -104,7 +107,7 @@ impl<'a> Wait<'a> {
     fn join_queue(&mut self) {
         if self.queues && self.ticket.is_none() {
             let device = &self.account.device.0;
-            self.ticket = Some(device.queue.join(&device.connection.tenants));
+            self.ticket = Some(device.queue.join(&device.connection.clients));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! An executor with its types erased, so that pools and buffers serve every backend.
 
-use super::{Error, Executor, ImageDesc, ImageLayout, ImageObject, Result, Space, Textures};
+use super::{Error, Executor, ImageDesc, ImageLayout, ImageObject, Piece, Result, Space};
+use super::{Textures, VirtualMemory};
 use std::any::Any;
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -29,16 +30,6 @@ pub(crate) enum Transfer<'a> {
         from: Place<'a>,
         len: u64,
     },
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum PageCall<'a> {
-    Map,
-    Unmap,
-    MoveTo(u64),
-    RelocateTo(Place<'a>),
-    RelocateRunTo(Place<'a>),
-    AliasAt(Place<'a>),
 }
 
 pub(crate) enum Texels<'a> {
@@ -75,7 +66,10 @@ pub(crate) trait Calls: Any + Send + Sync {
     fn order_after(&self, stream: &Native, fence: &Native) -> Result<()>;
     fn has_transfers(&self) -> bool;
     unsafe fn transfer(&self, stream: &Native, transfer: Transfer<'_>) -> Result<()>;
-    unsafe fn page(&self, call: PageCall<'_>, place: Place<'_>, size: u64) -> Result<()>;
+    fn create_piece(&self, size: u64) -> Result<Piece>;
+    unsafe fn map(&self, pieces: &[&Piece], to: Place<'_>) -> Result<()>;
+    unsafe fn unmap(&self, piece: &Piece, place: Place<'_>) -> Result<()>;
+    unsafe fn destroy_piece(&self, piece: Piece) -> Result<()>;
     fn max_extent(&self) -> Option<[u64; 2]>;
     fn image_layout(&self, desc: ImageDesc) -> Result<ImageLayout>;
     unsafe fn create_image(
@@ -99,10 +93,7 @@ impl<E: Executor> Calls for E {
     }
 
     fn reserve(&self, size: u64) -> Result<Memory> {
-        let pages = self
-            .virtual_memory()
-            .ok_or_else(|| Error::lacks("map pages"))?;
-        pages.reserve(size).map(|memory| erase(self, memory))
+        pages(self)?.reserve(size).map(|memory| erase(self, memory))
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
@@ -175,24 +166,23 @@ impl<E: Executor> Calls for E {
         }
     }
 
-    unsafe fn page(&self, call: PageCall<'_>, place: Place<'_>, size: u64) -> Result<()> {
-        let pages = self
-            .virtual_memory()
-            .ok_or_else(|| Error::lacks("map pages"))?;
-        let (reservation, offset) = at(place)?;
+    fn create_piece(&self, size: u64) -> Result<Piece> {
+        pages(self)?.create(size)
+    }
+
+    unsafe fn map(&self, pieces: &[&Piece], to: Place<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            match call {
-                PageCall::Map => pages.map(reservation, offset, size),
-                PageCall::Unmap => pages.unmap(reservation, offset, size),
-                PageCall::MoveTo(to) => pages.remap(reservation, offset, to, size),
-                PageCall::RelocateTo(to) => pages.relocate((reservation, offset), at(to)?, size),
-                PageCall::RelocateRunTo(to) => {
-                    pages.relocate_run((reservation, offset), at(to)?, size)
-                }
-                PageCall::AliasAt(to) => pages.alias((reservation, offset), at(to)?, size),
-            }
-        }
+        unsafe { pages(self)?.map(pieces, at(to)?) }
+    }
+
+    unsafe fn unmap(&self, piece: &Piece, place: Place<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { pages(self)?.unmap(piece, at(place)?) }
+    }
+
+    unsafe fn destroy_piece(&self, piece: Piece) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { pages(self)?.destroy(piece) }
     }
 
     fn max_extent(&self) -> Option<[u64; 2]> {
@@ -230,6 +220,10 @@ impl<E: Executor> Calls for E {
             }
         }
     }
+}
+
+fn pages<E: Executor>(executor: &E) -> Result<&dyn VirtualMemory<E>> {
+    (executor.virtual_memory()).ok_or_else(|| Error::lacks("map pages"))
 }
 
 fn textures<E: Executor>(executor: &E) -> Result<&dyn Textures<E>> {

@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Corruption,
     /// The driver failed in another way.
     Driver,
+    /// The memory is of a budget that is asleep. The same call may succeed once that has woken.
+    Asleep,
 }
 
 /// A failed call. The allocator and its counters are whole afterwards.

@@ -1,6 +1,6 @@
 //! What a backend implements.
 
-use super::{DeviceInfo, Error, ImageDesc, ImageLayout, ImageObject, Result, Space};
+use super::{DeviceInfo, ImageDesc, ImageLayout, ImageObject, Piece, Result, Space};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -37,7 +37,8 @@ pub unsafe trait Executor: Send + Sync + Sized + 'static {
     /// Gives memory back. It counts as gone even if this fails.
     ///
     /// # Safety
-    /// The memory came from this executor, and no work will touch it any more.
+    /// The memory came from this executor, and no work will touch it any more. If it is a
+    /// reservation, nothing is mapped in it.
     unsafe fn free(&self, memory: Self::Memory) -> Result<()>;
 
     /// Makes a stream.
@@ -180,80 +181,41 @@ pub unsafe trait Transfers<E: Executor> {
     ) -> Result<()>;
 }
 
-/// Address ranges that are backed piece by piece. Offsets and sizes are multiples of
-/// [`Paging::page_size`](crate::Paging::page_size).
+/// Reserved addresses, and pieces of physical memory to map there. Offsets and sizes are multiples of
+/// [`Paging::page_size`](crate::Paging::page_size). Stowage keeps track of what is mapped where.
 ///
 /// # Safety
-/// Mapped pieces behave as allocated memory, also where a range spans several. A failed call
-/// changes nothing. [`Executor::free`] takes a reservation, with whatever is still mapped in it.
+/// Mapped pieces behave as allocated memory, also where a range spans several.
 pub unsafe trait VirtualMemory<E: Executor> {
-    /// Reserves addresses with no memory behind them.
+    /// Reserves addresses with no memory behind them. [`Executor::free`] gives them back.
     fn reserve(&self, size: u64) -> Result<E::Memory>;
 
-    /// Backs a range with one new piece of physical memory.
-    ///
-    /// # Safety
-    /// The range lies in this reservation and is unmapped.
-    unsafe fn map(&self, reservation: &E::Memory, offset: u64, size: u64) -> Result<()>;
+    /// Takes physical memory from the driver.
+    fn create(&self, size: u64) -> Result<Piece>;
 
-    /// Takes one whole piece away from a range. Its memory goes back to the driver, unless
-    /// [`alias`](Self::alias) has given it another range that still stands.
+    /// Maps pieces side by side from `to` on, without waiting for any work. If it fails, none is mapped.
+    ///
+    /// With [`Paging::aliasing`](crate::Paging::aliasing), a piece that is mapped twice is the same
+    /// memory at both places, and work at one sees the writes at the other where a stream or fence
+    /// orders them. Without, this moves the piece, whose contents need not survive.
     ///
     /// # Safety
-    /// The range is exactly one piece, and no work will touch it any more at these addresses.
-    unsafe fn unmap(&self, reservation: &E::Memory, offset: u64, size: u64) -> Result<()>;
+    /// The pieces are this executor's, and the range is reserved and unmapped. Without aliasing, a
+    /// piece that is mapped elsewhere has no work left there, and is unmapped there next.
+    unsafe fn map(&self, pieces: &[&Piece], to: (&E::Memory, u64)) -> Result<()>;
 
-    /// Moves one whole piece to another offset. Its contents need not survive.
+    /// Takes a piece away from one place. It counts as unmapped even if this fails. A piece that is
+    /// then mapped nowhere may lose its contents.
     ///
     /// # Safety
-    /// As for [`unmap`](Self::unmap) at `from`, and for [`map`](Self::map) at `to`.
-    unsafe fn remap(&self, reservation: &E::Memory, from: u64, to: u64, size: u64) -> Result<()>;
+    /// The piece is mapped there, and no work will touch it any more at these addresses.
+    unsafe fn unmap(&self, piece: &Piece, at: (&E::Memory, u64)) -> Result<()>;
 
-    /// As [`remap`](Self::remap), into another reservation. It is called only with
-    /// [`Paging::relocation`](crate::Paging::relocation), and never for a piece with two ranges.
+    /// Gives a piece back to the driver. It counts as gone even if this fails.
     ///
     /// # Safety
-    /// As for [`remap`](Self::remap).
-    unsafe fn relocate(
-        &self,
-        from: (&E::Memory, u64),
-        to: (&E::Memory, u64),
-        size: u64,
-    ) -> Result<()> {
-        let _ = (from, to, size);
-        Err(Error::lacks("move pages between reservations"))
-    }
-
-    /// As [`relocate`](Self::relocate), for several adjacent pieces in one call of the driver. They
-    /// keep their order. The default says `Unsupported`, and they are then moved one by one.
-    ///
-    /// # Safety
-    /// As for [`remap`](Self::remap), for each piece. Together they have `size` bytes.
-    unsafe fn relocate_run(
-        &self,
-        from: (&E::Memory, u64),
-        to: (&E::Memory, u64),
-        size: u64,
-    ) -> Result<()> {
-        let _ = (from, to, size);
-        Err(Error::lacks("move several pieces at once"))
-    }
-
-    /// Maps one whole piece at a further range, in any reservation, without waiting for any work.
-    /// Work at the new range sees what was written at the old one only where a stream or fence
-    /// orders the two. It is called only with [`Paging::aliasing`](crate::Paging::aliasing).
-    ///
-    /// # Safety
-    /// `from` is exactly one piece, and `to` is as for [`map`](Self::map).
-    unsafe fn alias(
-        &self,
-        from: (&E::Memory, u64),
-        to: (&E::Memory, u64),
-        size: u64,
-    ) -> Result<()> {
-        let _ = (from, to, size);
-        Err(Error::lacks("map a piece twice"))
-    }
+    /// The piece is this executor's, and is mapped nowhere.
+    unsafe fn destroy(&self, piece: Piece) -> Result<()>;
 }
 
 /// Images. Each side of one is from 1 to its [`max_extent`](Self::max_extent).

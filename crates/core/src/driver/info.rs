@@ -1,7 +1,6 @@
 //! What an executor says about its device.
 
 use std::fmt;
-use std::time::Duration;
 
 /// A kind of memory. Each has a limit of its own on each device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -80,7 +79,7 @@ impl fmt::Display for DeviceInfo {
     }
 }
 
-/// The sizes and costs of a device's virtual memory.
+/// The sizes and abilities of a device's virtual memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Paging {
@@ -89,11 +88,7 @@ pub struct Paging {
     /// The power of two at which the device works best. If that is larger than a page, reservations
     /// are aligned to it.
     pub preferred_page_size: u64,
-    /// About how long one call takes to map or move a piece.
-    pub call_cost: Duration,
-    /// Whether [`VirtualMemory::relocate`](crate::VirtualMemory::relocate) works. The default is no.
-    pub relocation: bool,
-    /// Whether [`VirtualMemory::alias`](crate::VirtualMemory::alias) works. The default is no.
+    /// Whether a piece can stay mapped at several places. The default is no.
     pub aliasing: bool,
     /// Whether an image can lie over mapped pieces. The default is yes.
     pub textures: bool,
@@ -102,13 +97,11 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// Pages of one size, whose calls cost about `call_cost`.
-    pub fn new(page_size: u64, call_cost: Duration) -> Self {
+    /// Pages of one size.
+    pub fn new(page_size: u64) -> Self {
         Self {
             page_size,
             preferred_page_size: page_size,
-            call_cost,
-            relocation: false,
             aliasing: false,
             textures: true,
             address_space: u64::MAX,

@@ -3,13 +3,15 @@
 use super::allocator::Block;
 use super::buffer::Buffer;
 use super::handle::Pool;
-use super::lender::Lender;
+use super::parent::Parent;
 use super::request::Request;
 use crate::device::{Mark, Stream, StreamId};
 use crate::driver::{Error, ErrorKind, Result, Size};
 use crate::sync::Lock;
-use std::collections::BTreeMap;
+use rangemap::RangeSet;
+use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Memory that has been taken from a pool for one request, and that only its allocations draw on.
@@ -20,30 +22,36 @@ use std::sync::Arc;
 pub struct Admission {
     store: Arc<Store>,
     stream: Stream,
-    /// Sizes by offset. No two are adjacent.
-    free: BTreeMap<u64, u64>,
+    free: RangeSet<u64>,
+    /// The size and offset of each free range, for the best fit.
+    by_size: BTreeSet<(u64, u64)>,
 }
 
 struct Store {
     whole: Buffer,
-    freed: Lock<Vec<Freed>>,
+    freed: Lock<Freed>,
 }
 
+#[derive(Default)]
 struct Freed {
-    offset: u64,
-    size: u64,
-    /// The work of other streams than the admission's.
+    ready: Vec<Range<u64>>,
+    /// What other streams than the admission's may be working on, and that work.
+    busy: Vec<Range<u64>>,
     marks: Vec<Mark>,
 }
 
-impl Lender for Store {
+impl Parent for Store {
     fn take_back(self: Arc<Self>, block: Block, streams: Vec<StreamId>) {
-        let freed = Freed {
-            offset: block.offset() - self.whole.offset(),
-            size: block.size(),
-            marks: self.whole.absorb_and_mark(streams),
-        };
-        self.freed.lock().push(freed);
+        let (start, marks) = (
+            block.offset() - self.whole.offset(),
+            self.whole.absorb_and_mark(streams),
+        );
+        let (range, freed) = (start..start + block.size(), &mut *self.freed.lock());
+        match marks.is_empty() {
+            true => freed.ready.push(range),
+            false => freed.busy.push(range),
+        }
+        freed.marks.extend(marks);
     }
 }
 
@@ -58,13 +66,16 @@ impl Pool {
             .cloned()
             .map_or_else(|| self.device().default_stream(), Ok)?;
         let whole = self.allocate(request.size(size.unwrap_or(u64::MAX)))?;
+        let ready = Vec::from_iter((!whole.is_empty()).then(|| 0..whole.size()));
+        let freed = Lock::new(Freed {
+            ready,
+            ..Freed::default()
+        });
         Ok(Admission {
-            free: BTreeMap::from([(0, whole.size())]),
-            store: Arc::new(Store {
-                whole,
-                freed: Lock::default(),
-            }),
+            store: Arc::new(Store { whole, freed }),
             stream,
+            free: RangeSet::new(),
+            by_size: BTreeSet::new(),
         })
     }
 }
@@ -77,12 +88,13 @@ impl Admission {
             return Ok(Buffer::empty());
         }
         self.stream.device().0.connection.check_alive()?;
-        self.collect(|freed| freed.marks.is_empty())?;
-        if self.first_fit(size).is_none() {
-            self.collect(|_| true)?;
+        let ready = std::mem::take(&mut self.store.freed.lock().ready);
+        ready.into_iter().for_each(|range| self.add_free(range));
+        if self.best_fit(size).is_none() {
+            self.collect_busy()?;
         }
-        let Some((offset, room)) = self.first_fit(size) else {
-            let largest = Size(self.free.values().copied().max().unwrap_or(0));
+        let Some((room, offset)) = self.best_fit(size) else {
+            let largest = Size(self.by_size.last().map_or(0, |&(room, _)| room));
             let (size, admitted) = (Size(size), Size(self.size()));
             let message = format!(
                 "{size} does not fit in an admission of {admitted}, whose largest free range is {largest}; admit more"
@@ -90,11 +102,15 @@ impl Admission {
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         };
         let taken = self.rounded(size);
-        self.free.remove(&offset);
-        self.free
-            .extend((room > taken).then_some((offset + taken, room - taken)));
+        self.free.remove(offset..offset + taken);
+        self.by_size.remove(&(room, offset));
+        (self.by_size).extend((room > taken).then_some((room - taken, offset + taken)));
         // SAFETY: the range was free and has been taken, and the store owns the whole.
-        Ok(unsafe { self.store.whole.lend(offset, size, self.store.clone()) })
+        Ok(unsafe {
+            self.store
+                .whole
+                .suballocate(offset, size, self.store.clone())
+        })
     }
 
     /// The bytes that were set aside.
@@ -106,35 +122,38 @@ impl Admission {
         size.next_multiple_of(self.stream.device().info().alignment)
     }
 
-    fn first_fit(&self, size: u64) -> Option<(u64, u64)> {
-        (self.free.iter().map(|(&offset, &room)| (offset, room))).find(|&(_, room)| room >= size)
+    fn best_fit(&self, size: u64) -> Option<(u64, u64)> {
+        self.by_size.range((size, 0)..).next().copied()
     }
 
-    /// Makes freed ranges free, after ordering the stream behind other streams' work on them.
-    fn collect(&mut self, mut is_wanted: impl FnMut(&Freed) -> bool) -> Result<()> {
-        let freed: Vec<_> = self
-            .store
-            .freed
-            .lock()
-            .extract_if(.., |freed| is_wanted(freed))
-            .collect();
-        let marks: Vec<_> = freed
-            .iter()
-            .flat_map(|freed| &freed.marks)
-            .copied()
-            .collect();
+    fn add_free(&mut self, range: Range<u64>) {
+        let (mut joined, end) = (
+            range.start..self.rounded(range.end),
+            self.rounded(range.end),
+        );
+        for neighbour in self
+            .free
+            .overlapping(&(range.start.saturating_sub(1)..end + 1))
+        {
+            (self.by_size).remove(&(neighbour.end - neighbour.start, neighbour.start));
+            joined = joined.start.min(neighbour.start)..joined.end.max(neighbour.end);
+        }
+        self.by_size
+            .insert((joined.end - joined.start, joined.start));
+        self.free.insert(joined);
+    }
+
+    /// Makes the busy ranges free, after ordering the stream behind other streams' work on them.
+    fn collect_busy(&mut self) -> Result<()> {
+        let Freed { ready, busy, marks } = std::mem::take(&mut *self.store.freed.lock());
+        ready.into_iter().for_each(|range| self.add_free(range));
         if let Err(error) = self.stream.order_after_marks(&marks) {
-            self.store.freed.lock().extend(freed);
+            let freed = &mut *self.store.freed.lock();
+            freed.busy.extend(busy);
+            freed.marks.extend(marks);
             return Err(error);
         }
-        for Freed { offset, size, .. } in freed {
-            let size = self.rounded(size);
-            let size = size + self.free.remove(&(offset + size)).unwrap_or(0);
-            match self.free.range_mut(..offset).next_back() {
-                Some((&start, room)) if start + *room == offset => *room += size,
-                _ => _ = self.free.insert(offset, size),
-            }
-        }
+        busy.into_iter().for_each(|range| self.add_free(range));
         Ok(())
     }
 }

@@ -7,7 +7,6 @@ use super::guards;
 use super::observer::Event;
 use super::request::Request;
 use super::shared::{Answer, Order, Shared};
-use super::tally::Counts;
 use crate::device::{self, Ask, RegionCore, Requester, StreamId};
 use crate::driver::{Error, ErrorKind, Result};
 use crate::sync::Thread;
@@ -30,8 +29,9 @@ const DEFERRED_SHARE: u64 = 256;
 /// caller keeps both in registers.
 #[inline(always)]
 pub(super) fn allocate(pool: &Arc<Shared>, request: Request<'_>) -> Result<Buffer> {
-    let with_care =
-        |first| allocate_with_care(pool, &request.rebuilt(), first).map(Buffer::into_parts);
+    let slow = |first| {
+        allocate_slow(pool, &request.copy_by_fields(), first, &|| false).map(Buffer::into_parts)
+    };
     let (account, alignment) = (pool.account(), request.alignment);
     let stream = match request.stream {
         Some(stream) => stream.order_on(&account.device),
@@ -42,7 +42,7 @@ pub(super) fn allocate(pool: &Arc<Shared>, request: Request<'_>) -> Result<Buffe
         && !request.zeroed
         && !request.for_textures;
     let parts = match stream.filter(|_| is_plain) {
-        None => with_care(None)?,
+        None => slow(None)?,
         Some(stream) => {
             let (order, mut answer) = (order(&request), Answer::default());
             // SAFETY: the entry is this pool's.
@@ -70,7 +70,7 @@ pub(super) fn allocate(pool: &Arc<Shared>, request: Request<'_>) -> Result<Buffe
                         answer.label,
                     )
                 }
-                None => with_care(ManuallyDrop::into_inner(answer.otherwise))?,
+                None => slow(ManuallyDrop::into_inner(answer.otherwise))?,
             }
         }
     };
@@ -108,14 +108,14 @@ pub(super) unsafe fn allocate_from<A: Allocator>(
     if !(is_open && pool.is_plain() && pool.deferred.is_empty()) {
         return None;
     }
-    let counts = pool.tally.own().filter(|counts| counts.has_room(size))?;
+    let counts = pool.counters.own().filter(|counts| counts.has_room(size))?;
     // SAFETY: the caller's promise.
     let allocator = unsafe { pool.allocator_as::<A>() };
-    let otherwise = match allocator.allocate(&need(pool, counts, size, stream, order, name)) {
+    let otherwise = match allocator.allocate(&need(pool, size, stream, order, name)) {
         Ok(block) => {
-            let block = block.rebuilt(size, stream);
+            let block = block.copy_by_fields(size, stream);
             // SAFETY: the block is live.
-            if unsafe { is_plainly_good(pool, &block) } {
+            if unsafe { needs_no_check(pool, &block) } {
                 counts.allocate(size);
                 answer.token = block.token;
                 if let Some(name) = name {
@@ -124,7 +124,7 @@ pub(super) unsafe fn allocate_from<A: Allocator>(
                 }
                 return Some((block.region, block.offset));
             }
-            Ok(block.rebuilt(size, stream))
+            Ok(block.copy_by_fields(size, stream))
         }
         Err(error) => Err(error),
     };
@@ -135,7 +135,6 @@ pub(super) unsafe fn allocate_from<A: Allocator>(
 #[inline(always)]
 fn need<'a>(
     pool: &Shared,
-    counts: &Counts,
     size: u64,
     stream: StreamId,
     order: Order,
@@ -153,9 +152,8 @@ fn need<'a>(
         stream,
         name,
         long_lived: order.long_lived,
-        peak_live_bytes: pool.tally.peak(),
-        peak_since_trim: pool.tally.peak_since_trim(),
-        allocations: counts.pool_allocations(),
+        peak_live_bytes: pool.counters.peak(),
+        peak_since_trim: pool.counters.peak_since_trim(),
         patience: Duration::new(0, patience as u32),
         exact: false,
         may_decline: false,
@@ -163,12 +161,12 @@ fn need<'a>(
     }
 }
 
-/// Whether [`accept`] would, with no doubt.
+/// Returns true if the block needs none of the checks in [`accept`].
 ///
 /// # Safety
 /// The block is live.
 #[inline(always)]
-unsafe fn is_plainly_good(pool: &Shared, block: &Block) -> bool {
+unsafe fn needs_no_check(pool: &Shared, block: &Block) -> bool {
     let ledger = &pool.account().ledger;
     // SAFETY: the caller's promise.
     unsafe { block.region.as_ref() }.is_charged_to(ledger) && ledger.fast_path_ceiling() != 0
@@ -191,12 +189,14 @@ fn accept(pool: &Shared, block: Block) -> Result<Block> {
     checked.inspect_err(give_back).map(|()| block)
 }
 
-/// Every other request. `first` is what the allocator has already answered.
+/// Every other request. `first` is what the allocator has already answered. The request ends with
+/// an error if `is_unneeded` returns true, which is asked before each attempt.
 #[cold]
-fn allocate_with_care(
+pub(super) fn allocate_slow(
     pool: &Arc<Shared>,
     request: &Request<'_>,
     first: Option<Result<Block>>,
+    is_unneeded: &dyn Fn() -> bool,
 ) -> Result<Buffer> {
     pool.notice_fork();
     let stream = match &first {
@@ -210,26 +210,28 @@ fn allocate_with_care(
     let alignment = request.alignment.max(pool.alignment);
     let guard = if pool.options.debug { alignment } else { 0 };
     let (outer, label) = Thread::with(|thread| {
-        let (tally, counts) = (&pool.tally, pool.tally.of(thread));
-        let mut need = need(
-            pool,
-            counts,
-            request.size,
-            stream,
-            order(request),
-            request.name,
-        );
+        let (counters, counts) = (&pool.counters, pool.counters.of(thread));
+        let mut need = need(pool, request.size, stream, order(request), request.name);
         (need.size, need.alignment) = (request.size.saturating_add(2 * guard), alignment);
         need.for_textures = request.for_textures;
         if !counts.has_room(need.size.min(i64::MAX as u64)) {
-            let live_bytes = tally.live_bytes().saturating_add(need.size);
+            let live_bytes = counters.live_bytes().saturating_add(need.size);
             need.peak_live_bytes = need.peak_live_bytes.max(live_bytes);
             need.peak_since_trim = need.peak_since_trim.max(live_bytes);
         }
-        let outer = find(&Search { pool, need }, request, first)?.rebuilt(need.size, stream);
+        let outer = find(
+            &Search {
+                pool,
+                need,
+                is_unneeded,
+            },
+            request,
+            first,
+        )?
+        .copy_by_fields(need.size, stream);
         counts.allocate(request.size);
         if !counts.has_room(0) {
-            tally.note_peak(counts, pool.account().ledger.held());
+            counters.note_peak(counts, pool.account().ledger.held());
         }
         // SAFETY: the block is live.
         let label = |name| pool.names.add(name, unsafe { outer.id() }, request.size);
@@ -278,7 +280,7 @@ fn check(pool: &Shared, request: &Request<'_>) -> Result<StreamId> {
 }
 
 fn find(search: &Search<'_>, request: &Request<'_>, first: Option<Result<Block>>) -> Result<Block> {
-    let Search { pool, need } = *search;
+    let Search { pool, need, .. } = *search;
     let first = match first {
         Some(first) => Some(first.and_then(|block| accept(pool, block))),
         None if need.size <= pool.account().ledger.fast_path_ceiling() => {
@@ -319,19 +321,26 @@ fn find(search: &Search<'_>, request: &Request<'_>, first: Option<Result<Block>>
 struct Search<'a> {
     pool: &'a Shared,
     need: Need<'a>,
+    is_unneeded: &'a dyn Fn() -> bool,
 }
 
 impl Requester for Search<'_> {
     type Found = Block;
 
     fn attempt(&self, short: bool) -> Result<Block> {
+        if (self.is_unneeded)() {
+            return Err(Error::invalid("the request is no longer needed"));
+        }
         let (pool, mut need) = (self.pool, self.need);
         if short {
             (need.exact, need.patience) = (true, Duration::ZERO);
         }
         let deferred = pool.deferred.bytes();
         let matters = !pool.frees_at_once || deferred > need.peak_live_bytes / DEFERRED_SHARE;
-        if deferred != 0 && (matters || short || need.allocations.is_multiple_of(DEFERRED_SHARE)) {
+        let is_due = || {
+            (pool.counters.own()).is_none_or(|own| own.allocations().is_multiple_of(DEFERRED_SHARE))
+        };
+        if deferred != 0 && (matters || short || is_due()) {
             pool.log_failure(pool.collect(Duration::ZERO));
         }
         need.may_decline = !short && pool.frees_at_once && !pool.deferred.is_empty();

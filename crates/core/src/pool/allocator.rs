@@ -49,7 +49,7 @@ pub unsafe trait Allocator: Send + Sync + 'static {
         Idle::default()
     }
 
-    /// Lists every range held, for snapshots. A sleeping budget backs up all but the idle ones.
+    /// Lists every range held, for sbackoffhots. A sleeping budget backs up all but the idle ones.
     fn spans(&self) -> Vec<Span> {
         Vec::new()
     }
@@ -74,8 +74,6 @@ pub struct Need<'a> {
     pub peak_live_bytes: u64,
     /// The same, since the pool last gave back all its idle memory.
     pub peak_since_trim: u64,
-    /// How many buffers the pool has handed out so far. Other threads' may be counted late.
-    pub allocations: u64,
     /// How long it is worth waiting for streams before holding more memory.
     pub patience: Duration,
     /// Memory is short: take no more from the driver than this request needs.
@@ -127,7 +125,7 @@ impl Block {
     /// The block as its request has it, copied field by field. Copying it whole would stall on
     /// the stores that have just made it.
     #[inline(always)]
-    pub(crate) fn rebuilt(&self, size: u64, stream: StreamId) -> Self {
+    pub(crate) fn copy_by_fields(&self, size: u64, stream: StreamId) -> Self {
         Self {
             region: self.region,
             offset: self.offset,

@@ -1,14 +1,16 @@
 //! Blocks of one size with small ids, for kernels that take block tables.
 
+use super::allocate::allocate_slow;
 use super::allocator::Block;
 use super::buffer::Buffer;
 use super::handle::Pool;
-use super::lender::Lender;
+use super::parent::Parent;
 use super::request::Request;
 use crate::device::{Mark, Stream, StreamId};
 use crate::driver::{Error, ErrorKind, Result, Size};
 use crate::sync::Lock;
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
@@ -25,18 +27,28 @@ pub struct BlockPool {
     options: Request<'static>,
     block_size: u64,
     blocks_per_slab: u32,
-    /// By number. A dead one's number and ids are used again.
-    slabs: Lock<Vec<Weak<Slab>>>,
+    slabs: Arc<Lock<Slabs>>,
+}
+
+#[derive(Default)]
+struct Slabs {
+    /// By number, of the slabs that have any free block.
+    free: BTreeMap<u32, Free>,
+    /// The numbers of slabs that have gone, which are used again with their ids.
+    unused_numbers: BTreeSet<u32>,
+    numbers_made: u32,
 }
 
 struct Slab {
     whole: Buffer,
+    number: u32,
     block_size: u64,
-    free: Lock<Free>,
+    blocks: u32,
+    all: Arc<Lock<Slabs>>,
 }
 
-#[derive(Default)]
 struct Free {
+    slab: Weak<Slab>,
     /// Blocks from this index up have never been taken.
     untouched: u32,
     /// By index, each with the work of other streams than the block pool's.
@@ -50,21 +62,59 @@ pub struct BlockRef {
     buffer: Arc<Buffer>,
 }
 
-impl Free {
-    fn pop(&mut self, blocks_per_slab: u32) -> Option<(u32, Vec<Mark>)> {
-        if self.returned.is_empty() && self.untouched < blocks_per_slab {
-            self.untouched += 1;
-            return Some((self.untouched - 1, Vec::new()));
+impl Slabs {
+    /// Takes the free block with the lowest id. The caller drops its slab outside the lock.
+    fn pop(&mut self) -> Option<(Arc<Slab>, u32, Vec<Mark>)> {
+        loop {
+            let mut entry = self.free.first_entry()?;
+            let free = entry.get_mut();
+            // Without a slab, another thread is dropping its last block.
+            let Some(slab) = free.slab.upgrade() else {
+                entry.remove();
+                continue;
+            };
+            let (index, marks) = free.returned.pop_first().unwrap_or_else(|| {
+                free.untouched += 1;
+                (free.untouched - 1, Vec::new())
+            });
+            if free.returned.is_empty() && free.untouched == slab.blocks {
+                entry.remove();
+            }
+            return Some((slab, index, marks));
         }
-        self.returned.pop_first()
     }
 }
 
-impl Lender for Slab {
+impl Slab {
+    fn free_from(self: &Arc<Self>, untouched: u32) -> Free {
+        Free {
+            slab: Arc::downgrade(self),
+            untouched,
+            returned: BTreeMap::new(),
+        }
+    }
+
+    fn put_back(self: &Arc<Self>, index: u32, marks: Vec<Mark>) {
+        let free = &mut self.all.lock().free;
+        let own = (free.entry(self.number)).or_insert_with(|| self.free_from(self.blocks));
+        own.returned.insert(index, marks);
+    }
+}
+
+impl Parent for Slab {
     fn take_back(self: Arc<Self>, block: Block, streams: Vec<StreamId>) {
         let index = (block.offset() - self.whole.offset()) / self.block_size;
-        let marks = self.whole.absorb_and_mark(streams);
-        self.free.lock().returned.insert(index as u32, marks);
+        self.put_back(index as u32, self.whole.absorb_and_mark(streams));
+        // A request for a slab may be waiting, which this block can spare.
+        (self.whole.device()).inspect(|device| device.0.connection.note_progress());
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        let all = &mut *self.all.lock();
+        all.free.remove(&self.number);
+        all.unused_numbers.insert(self.number);
     }
 }
 
@@ -98,7 +148,7 @@ impl Pool {
             options: block.options(),
             block_size: block.size,
             blocks_per_slab,
-            slabs: Lock::default(),
+            slabs: Arc::default(),
         })
     }
 
@@ -106,13 +156,18 @@ impl Pool {
     pub(super) fn check_is_plain(&self, request: &Request<'_>, what: &str) -> Result<()> {
         let is_aligned =
             request.alignment.is_power_of_two() && request.alignment <= self.shared.alignment;
+        let unzeroed = if request.zeroed {
+            ", and cannot be zeroed by request"
+        } else {
+            ""
+        };
         match is_aligned
             && !request.zeroed
             && request.space.is_none_or(|space| space == self.space())
         {
             true => Ok(()),
             false => Err(Error::invalid(format!(
-                "{what} has its pool's space and its device's alignment, and cannot be zeroed by request"
+                "{what} has its pool's space and its device's alignment{unzeroed}"
             ))),
         }
     }
@@ -120,7 +175,8 @@ impl Pool {
 
 impl BlockPool {
     /// Takes `count` blocks, or none. The lowest free ids come first, so that the last slabs empty
-    /// as load falls. A slab is waited for, and refused, as any request to the pool is.
+    /// as load falls. A slab is waited for, and refused, as any request to the pool is. Blocks that
+    /// evictors or other threads give back meanwhile serve as well.
     pub fn take(&self, count: usize) -> Result<Vec<BlockRef>> {
         let (account, bytes) = (
             self.pool.shared.account(),
@@ -137,21 +193,17 @@ impl BlockPool {
             let message = format!("{count} blocks of {size} can never fit in {most}");
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
-        let mut blocks = Vec::new();
-        self.take_free(&mut blocks, count)?;
-        while blocks.len() < count {
-            match self.add_slab() {
-                Ok((number, slab)) => self.take_from(number, &slab, &mut blocks, count)?,
-                Err(refusal) => {
-                    // Evictors and other threads may have freed blocks meanwhile.
-                    self.take_free(&mut blocks, count)?;
-                    if blocks.len() < count {
-                        return Err(refusal);
-                    }
-                }
+        let blocks = RefCell::new(Vec::new());
+        let take_free = || self.take_free(&mut blocks.borrow_mut(), count);
+        while !take_free()? {
+            match self.add_slab(&|| take_free().unwrap_or(true)) {
+                // It would go with its last block, so it is kept until it has a first.
+                Ok(_slab) => _ = take_free()?,
+                Err(_) if take_free()? => {}
+                Err(refusal) => return Err(refusal),
             }
         }
-        Ok(blocks)
+        Ok(blocks.into_inner())
     }
 
     /// Gives a block for writing. If it is shared, `block` first becomes a new one with a copy of
@@ -173,70 +225,53 @@ impl BlockPool {
             .ok_or_else(|| Error::invalid("the block is shared"))
     }
 
-    fn take_free(&self, blocks: &mut Vec<BlockRef>, count: usize) -> Result<()> {
-        let mut number = 0;
+    /// Adds free blocks until there are `count`, and says whether there are.
+    fn take_free(&self, blocks: &mut Vec<BlockRef>, count: usize) -> Result<bool> {
         while blocks.len() < count {
-            let Some(slab) = self.slabs.lock().get(number as usize).map(Weak::upgrade) else {
-                break;
-            };
-            slab.map_or(Ok(()), |slab| self.take_from(number, &slab, blocks, count))?;
-            number += 1;
-        }
-        Ok(())
-    }
-
-    fn take_from(
-        &self,
-        number: u32,
-        slab: &Arc<Slab>,
-        blocks: &mut Vec<BlockRef>,
-        count: usize,
-    ) -> Result<()> {
-        while blocks.len() < count {
-            let Some((index, marks)) = slab.free.lock().pop(self.blocks_per_slab) else {
-                break;
+            let Some((slab, index, marks)) = self.slabs.lock().pop() else {
+                return Ok(false);
             };
             if let Err(error) = self.stream.order_after_marks(&marks) {
-                slab.free.lock().returned.insert(index, marks);
+                slab.put_back(index, marks);
                 return Err(error);
             }
             let offset = u64::from(index) * self.block_size;
             blocks.push(BlockRef {
-                id: number * self.blocks_per_slab + index,
+                id: slab.number * self.blocks_per_slab + index,
                 // SAFETY: the block was free and has been taken, and the slab owns the whole.
-                buffer: Arc::new(unsafe { slab.whole.lend(offset, self.block_size, slab.clone()) }),
+                buffer: Arc::new(unsafe {
+                    slab.whole
+                        .suballocate(offset, self.block_size, slab.clone())
+                }),
             });
         }
-        Ok(())
+        Ok(true)
     }
 
-    fn add_slab(&self) -> Result<(u32, Arc<Slab>)> {
+    fn add_slab(&self, is_unneeded: &dyn Fn() -> bool) -> Result<Arc<Slab>> {
         let size = self.block_size * u64::from(self.blocks_per_slab);
-        let mut request = self
-            .options
-            .size(size)
-            .stream(&self.stream)
-            .long_lived(true);
+        let mut request = (self.options.size(size).stream(&self.stream)).long_lived(true);
         request.name = self.name.as_deref();
+        let whole = allocate_slow(&self.pool.shared, &request, None, is_unneeded)?;
+        let slabs = &mut *self.slabs.lock();
+        let number = slabs
+            .unused_numbers
+            .pop_first()
+            .unwrap_or(slabs.numbers_made);
+        if (u64::from(number) + 1) * u64::from(self.blocks_per_slab) > u32::MAX.into() {
+            let message = "a block pool has fewer than 2^32 blocks";
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        slabs.numbers_made = slabs.numbers_made.max(number + 1);
         let slab = Arc::new(Slab {
-            whole: self.pool.allocate(request)?,
+            whole,
+            number,
             block_size: self.block_size,
-            free: Lock::default(),
+            blocks: self.blocks_per_slab,
+            all: self.slabs.clone(),
         });
-        let mut slabs = self.slabs.lock();
-        let number =
-            (slabs.iter().position(|slab| slab.strong_count() == 0)).unwrap_or(slabs.len());
-        if (number as u64 + 1) * u64::from(self.blocks_per_slab) > u32::MAX.into() {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                "a block pool has fewer than 2^32 blocks",
-            ));
-        }
-        match slabs.get_mut(number) {
-            Some(dead) => *dead = Arc::downgrade(&slab),
-            None => slabs.push(Arc::downgrade(&slab)),
-        }
-        Ok((number as u32, slab))
+        slabs.free.insert(number, slab.free_from(0));
+        Ok(slab)
     }
 }
 

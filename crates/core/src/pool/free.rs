@@ -1,13 +1,13 @@
 //! A buffer's way back to its pool.
 
 use super::allocator::{Allocator, Block};
-use super::lender::Lender;
+use super::counters::Counts;
 use super::names::Label;
 use super::observer::Event;
+use super::parent::Parent;
 use super::shared::Shared;
-use super::tally::Counts;
 use super::{guards, teardown};
-use crate::device::{Mark, RegionCore, StreamId, Tenant};
+use crate::device::{Mark, RegionCore, StreamId, note_returned_part};
 use crate::driver::Result;
 use crate::sync::{Thread, fence};
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ pub(super) struct Notes {
     /// The declared streams besides the buffer's own.
     pub uses: Mutex<Vec<StreamId>>,
     /// Who owns the memory, if the pool did not hand this buffer out.
-    pub lender: Option<Arc<dyn Lender>>,
+    pub parent: Option<Arc<dyn Parent>>,
     /// Set once the buffer is read-only.
     pub last_writes: OnceLock<Vec<Mark>>,
     /// The bytes on each side, and whether they hold the pattern.
@@ -31,9 +31,9 @@ pub(super) struct Notes {
 }
 
 impl Notes {
-    pub fn lent(lender: Arc<dyn Lender>) -> Self {
+    pub fn with_parent(parent: Arc<dyn Parent>) -> Self {
         Self {
-            lender: Some(lender),
+            parent: Some(parent),
             ..Self::default()
         }
     }
@@ -69,9 +69,9 @@ pub(super) unsafe fn free_to<A: Allocator>(
     };
     // SAFETY: the buffer keeps the pool alive until its free has ended.
     let pool = unsafe { &*this };
-    let Some(counts) = pool.tally.own().filter(|_| pool.is_plain()) else {
+    let Some(counts) = pool.counters.own().filter(|_| pool.is_plain()) else {
         // SAFETY: the caller's promise.
-        return unsafe { free_with_care(this, block.rebuilt(size, stream), label, None) };
+        return unsafe { free_slow(this, block.copy_by_fields(size, stream), label, None) };
     };
     counts.begin_free(size);
     // SAFETY: the caller's promise. No stream but its own has work on the block, and a plain pool's
@@ -82,44 +82,28 @@ pub(super) unsafe fn free_to<A: Allocator>(
         }
         pool.allocator_as::<A>().deallocate(block)
     };
-    let result = keep_max_idle(pool, freed);
+    let result = freed.and(pool.keep_max_idle());
     // SAFETY: the free was begun on these counts, and nothing of the pool is used afterwards.
     unsafe { teardown::end_free(this, counts) };
     result
 }
 
-#[inline(always)]
-fn keep_max_idle(pool: &Shared, result: Result<()>) -> Result<()> {
-    let held = || pool.account().ledger.held();
-    match pool.options.max_idle {
-        Some(max_idle) if held() > max_idle => result.and(trim_to_max_idle(pool, max_idle)),
-        _ => result,
-    }
-}
-
-fn trim_to_max_idle(pool: &Shared, max_idle: u64) -> Result<()> {
-    let target = pool.tally.live_bytes().saturating_add(max_idle);
-    match pool.account().ledger.held() > target {
-        true => pool.trim(target, Duration::ZERO),
-        false => Ok(()),
-    }
-}
-
 /// # Safety
 /// As for [`free_to`].
 #[cold]
-pub(super) unsafe fn free_with_care(
+pub(super) unsafe fn free_slow(
     this: *const Shared,
     block: Block,
     label: Option<NonNull<Label>>,
     mut notes: Option<Box<Notes>>,
 ) -> Result<()> {
     if let Some(notes) = &mut notes
-        && let Some(lender) = notes.lender.take()
+        && let Some(parent) = notes.parent.take()
     {
         let mut streams = std::mem::take(notes.uses.get_mut());
         streams.push(block.stream);
-        lender.take_back(block, streams);
+        parent.take_back(block, streams);
+        note_returned_part();
         return Ok(());
     }
     Thread::with(|thread| {
@@ -131,10 +115,10 @@ pub(super) unsafe fn free_with_care(
             id: unsafe { block.id() },
             stream: block.stream,
         });
-        let counts: &Counts = pool.tally.of(thread);
+        let counts: &Counts = pool.counters.of(thread);
         counts.begin_free(block.size);
         // SAFETY: the caller's promise.
-        let result = keep_max_idle(pool, unsafe { give_back(pool, block, label, notes) });
+        let result = unsafe { give_back(pool, block, label, notes) }.and(pool.keep_max_idle());
         // A deferred free has taken no lock of the allocator's, which teardown otherwise relies on.
         fence(SeqCst);
         // SAFETY: the free was begun on these counts, and nothing of the pool is used afterwards.

@@ -9,7 +9,7 @@ use super::request::Request;
 use super::shared::Shared;
 use super::stats::Stats;
 use super::teardown::Handles;
-use crate::device::{Budget, Charge, Device, Tenant};
+use crate::device::{Budget, Charge, Client, Device};
 use crate::driver::{Result, Space};
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -55,8 +55,13 @@ impl Pool {
     /// streams as [`Device::set_retry_timeout`] describes.
     pub fn trim_to(&self, target: u64) -> Result<()> {
         self.shared.names.shrink();
-        let is_waiting = || self.held_bytes() > target && self.shared.census().is_draining();
-        (self.device()).trim_patiently(|patience| self.shared.trim(target, patience), is_waiting)
+        let (pool, growables) = (&*self.shared, self.shared.growables_if_any());
+        let is_draining = || {
+            pool.breakdown().is_draining()
+                || growables.is_some_and(|own| own.breakdown().is_draining())
+        };
+        let is_waiting = || self.held_bytes() > target && is_draining();
+        (self.device()).trim_patiently(|patience| pool.trim_to(target, patience), is_waiting)
     }
 
     /// Gives the pool an [idle timeout](crate::PoolBuilder::idle_timeout), unless it has one. It is
@@ -83,13 +88,14 @@ impl Pool {
 
     /// The bytes held from the driver: a quicker way to [`Stats::held_bytes`].
     pub fn held_bytes(&self) -> u64 {
-        self.shared.supply.held_bytes()
+        self.shared.held_bytes()
     }
 
     /// Starts the peaks again from the present figures.
     pub fn reset_peaks(&self) {
         self.shared.ledger().reset_peak();
-        self.shared.tally.reset_peak();
+        self.shared.counters.reset_peak();
+        (self.shared.growables_if_any()).inspect(|memory| memory.reset_peaks());
     }
 
     /// Every range held, in order of region and offset.

@@ -1,7 +1,7 @@
 //! Gives back what a pool has not needed for a while, from the background thread.
 
 use super::shared::Shared;
-use crate::device::Tenant;
+use crate::device::Client;
 use crate::sync::background;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,19 +18,33 @@ pub(super) fn start(pool: &Arc<Shared>, period: Duration) {
         return;
     }
     let (pool, period) = (Arc::downgrade(pool), period.max(SHORTEST_PERIOD));
-    let mut allocations = 0;
+    let (mut allocations, mut idle_pages) = (0, [0; 2]);
     background::run(period, move || {
         let pool = pool.upgrade()?;
         if pool.account().device.0.connection.is_cut_off() {
             return None;
         }
-        let peak = pool.tally.take_recent_peak();
-        let now = pool.tally.activity().allocations;
+        let peak = pool.counters.take_recent_peak();
+        let now = pool.counters.activity().allocations;
         let is_busy = std::mem::replace(&mut allocations, now) != now;
         let target = peak + peak / MARGIN * u64::from(is_busy);
+        let _turn = pool.timer_trim.lock();
         if pool.supply.held_bytes() > target {
-            let _turn = pool.timer_trim.lock();
             pool.log_failure(pool.trim(target, SHORTEST_PERIOD));
+        }
+        // Pages that are spare or stored at one look may have become so just now, but not at two.
+        let stored = pool.supply.device().ledger(pool.supply.space()).stored();
+        let growables = pool.growables_if_any();
+        let spare = growables.map_or(0, |memory| {
+            (memory.ledger().held()).saturating_sub(memory.activity().live_bytes)
+        });
+        let [was_stored, was_spare] = std::mem::replace(&mut idle_pages, [stored, spare]);
+        if let Some(memory) = growables {
+            let target = memory.ledger().held().saturating_sub(spare.min(was_spare));
+            pool.log_failure(memory.trim(target, SHORTEST_PERIOD));
+        }
+        if stored.min(was_stored) != 0 {
+            pool.log_failure(pool.supply.device().empty_page_store());
         }
         Some(period)
     });

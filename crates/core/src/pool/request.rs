@@ -70,7 +70,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Names the buffer in out-of-memory errors, leak reports, snapshots and recordings.
+    /// Names the buffer in out-of-memory errors, leak reports, sbackoffhots and recordings.
     #[inline]
     pub fn name(self, name: &'a str) -> Self {
         Self {
@@ -166,7 +166,7 @@ impl<'a> Request<'a> {
 
     /// The same request, copied field by field, so that the original need not be in memory.
     #[inline(always)]
-    pub(crate) fn rebuilt(&self) -> Self {
+    pub(crate) fn copy_by_fields(&self) -> Self {
         Self {
             size: self.size,
             alignment: self.alignment,

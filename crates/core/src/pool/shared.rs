@@ -2,18 +2,22 @@
 
 use super::allocator::{Allocator, Block, Span, SpanState};
 use super::cache::Caches;
+use super::counters::Counters;
 use super::deferred::Deferred;
 use super::graph_hold::GraphHold;
+use super::growable_memory::GrowableMemory;
 use super::names::{Label, Names};
 use super::observer::{Event, Observer};
 use super::stats::Stats;
-use super::tally::Tally;
 use crate::device::{
-    Account, Activity, Census, Coverage, Ledger, Mutex, RegionCore, StreamId, Supply, Tenant,
+    Account, Activity, Breakdown, Client, Coverage, Ledger, Mutex, RegionCore, StreamId, Supply,
 };
 use crate::driver::{Holder, Result};
 use crate::sync::{AtomicBool, Process, background};
+use once_cell::race::OnceBox;
+use std::collections::HashSet;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -83,8 +87,9 @@ pub(super) struct Shared {
     pub deferred: Deferred,
     pub caches: Caches,
     pub graph_hold: GraphHold,
-    pub tally: Tally,
+    pub counters: Counters,
     pub names: Names,
+    growables: OnceBox<Arc<GrowableMemory>>,
 }
 
 impl Shared {
@@ -111,15 +116,16 @@ impl Shared {
             deferred: Deferred::default(),
             caches: Caches::default(),
             graph_hold: GraphHold::default(),
-            tally: Tally::default(),
+            counters: Counters::default(),
             names: Names::default(),
+            growables: OnceBox::new(),
             entries,
             allocator,
             supply,
             options,
         });
-        let tenant = Arc::downgrade(&pool);
-        (device.0.connection.tenants).add(tenant, &pool.account().ledger);
+        let client = Arc::downgrade(&pool);
+        (device.0.connection.clients).add(client, &pool.account().ledger);
         pool
     }
 
@@ -167,12 +173,13 @@ impl Shared {
     /// Deallocates the deferred blocks whose streams have passed, waiting up to `patience` in all.
     pub fn collect(&self, patience: Duration) -> Result<()> {
         let mut failure = None;
-        self.deferred.collect(&self.supply, patience, |block| {
-            // SAFETY: it was freed, and every stream that the allocator does not track has passed.
-            let result = unsafe { self.allocator.deallocate(block) };
-            failure = failure.take().or(result.err());
-            self.account().device.0.connection.note_progress();
-        });
+        self.deferred
+            .collect(self.supply.device(), patience, |block| {
+                // SAFETY: it was freed, and every stream that the allocator does not track has passed.
+                let result = unsafe { self.allocator.deallocate(block) };
+                failure = failure.take().or(result.err());
+                self.account().device.0.connection.note_progress();
+            });
         failure.map_or(Ok(()), Err)
     }
 
@@ -192,27 +199,87 @@ impl Shared {
         trimmed
     }
 
-    pub fn stats(&self) -> Stats {
-        let (activity, idle) = (self.tally.activity(), self.allocator.idle());
-        let usage = self.account().ledger.usage();
-        let live_bytes = activity.live_bytes.min(usage.held_bytes);
-        Stats {
-            live_bytes,
-            peak_live_bytes: self.tally.peak().max(live_bytes),
-            live_buffers: activity.allocations.saturating_sub(activity.frees),
-            allocations: activity.allocations,
-            held_bytes: usage.held_bytes,
-            peak_held_bytes: usage.peak_held_bytes,
-            pending_bytes: idle.pending_bytes + self.deferred.bytes(),
-            largest_free_range: idle.largest_range,
-            driver_calls: usage.driver_calls,
+    /// They have an account of their own, so that the allocator's rules see only its own memory.
+    pub fn growables(&self) -> &Arc<GrowableMemory> {
+        let Account {
+            device,
+            space,
+            parent,
+            ..
+        } = self.account();
+        let new = || GrowableMemory::new(Account::new(device, *space, parent)).into();
+        self.growables.get_or_init(new)
+    }
+
+    #[inline]
+    pub fn growables_if_any(&self) -> Option<&GrowableMemory> {
+        self.growables.get().map(|memory| &**memory)
+    }
+
+    #[inline]
+    pub fn held_bytes(&self) -> u64 {
+        let growable = self.growables_if_any().map(|memory| memory.ledger().held());
+        self.ledger().held() + growable.unwrap_or(0)
+    }
+
+    /// Gives idle memory back to the driver, that of growable buffers too, until `target` is held.
+    pub fn trim_to(&self, target: u64, patience: Duration) -> Result<()> {
+        let trimmed = match self.growables_if_any() {
+            None => self.trim(target, patience),
+            Some(memory) => {
+                let own = self.trim(target.saturating_sub(memory.ledger().held()), patience / 2);
+                own.and(memory.trim(target.saturating_sub(self.ledger().held()), patience / 2))
+            }
+        };
+        trimmed.and(self.supply.device().empty_page_store())
+    }
+
+    /// Trims the pool if it has the `max_idle` option, and holds more than that allows.
+    #[inline(always)]
+    pub fn keep_max_idle(&self) -> Result<()> {
+        match self.options.max_idle {
+            Some(max_idle) if self.ledger().held() > max_idle || self.growables.get().is_some() => {
+                self.trim_beyond_live(max_idle)
+            }
+            _ => Ok(()),
         }
+    }
+
+    fn trim_beyond_live(&self, max_idle: u64) -> Result<()> {
+        let growable = self
+            .growables_if_any()
+            .map(|memory| memory.activity().live_bytes);
+        let target = (self.counters.live_bytes() + growable.unwrap_or(0)).saturating_add(max_idle);
+        let stored = self.supply.device().ledger(self.supply.space()).stored();
+        match self.held_bytes() + stored > target {
+            true => self.trim_to(target, Duration::ZERO),
+            false => Ok(()),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let idle = self.allocator.idle();
+        let pending_bytes = idle.pending_bytes + self.deferred.bytes();
+        let mut stats = Stats::of(self, self.counters.peak(), pending_bytes);
+        stats.largest_free_range = idle.largest_range;
+        if let Some(memory) = self.growables_if_any() {
+            let more = Stats::of(
+                memory,
+                memory.peak_live_bytes(),
+                memory.breakdown().pending_bytes,
+            );
+            stats = stats.plus(&more, self.account().parent.usage().peak_held_bytes);
+        }
+        stats
     }
 
     pub fn spans(&self) -> Vec<Span> {
         let mut spans = self.allocator.spans();
         spans.sort_by_key(|span| (span.region, span.offset));
-        let (deferred, mut names) = (self.deferred.ids(), self.names.by_block());
+        let (deferred, mut names) = (
+            HashSet::<u64>::from_iter(self.deferred.ids()),
+            self.names.by_block(),
+        );
         for span in spans
             .iter_mut()
             .filter(|span| span.state == SpanState::Live)
@@ -227,7 +294,8 @@ impl Shared {
     }
 }
 
-impl Tenant for Shared {
+impl Client for Shared {
+    #[inline(always)]
     fn ledger(&self) -> &Ledger {
         &self.account().ledger
     }
@@ -235,19 +303,19 @@ impl Tenant for Shared {
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
         let start = Instant::now();
         if target == 0 {
-            self.tally.note_trim();
+            self.counters.note_trim();
         }
         let collected = self.collect(patience);
         collected.and(self.trim_allocator(target, patience.saturating_sub(start.elapsed())))
     }
 
     fn activity(&self) -> Activity {
-        self.tally.activity()
+        self.counters.activity()
     }
 
-    fn census(&self) -> Census {
+    fn breakdown(&self) -> Breakdown {
         let (live_bytes, idle, ledger) = (
-            self.tally.live_bytes(),
+            self.counters.live_bytes(),
             self.allocator.idle(),
             self.ledger(),
         );
@@ -260,7 +328,7 @@ impl Tenant for Shared {
                 unused * u64::from(hold.is_held()),
             ),
         };
-        Census {
+        Breakdown {
             live_bytes,
             named_bytes: self.names.bytes(),
             pending_bytes,
@@ -273,9 +341,9 @@ impl Tenant for Shared {
         self.names.holders(coverage)
     }
 
-    fn idle_ranges(&self) -> Vec<((u64, u64), u64)> {
+    fn idle_ranges(&self) -> Vec<Range<u64>> {
         let idle = (self.spans().into_iter()).filter(|span| span.state != SpanState::Live);
-        idle.map(|span| ((span.region, span.offset), span.offset + span.size))
+        idle.map(|span| span.region + span.offset..span.region + span.offset + span.size)
             .collect()
     }
 }

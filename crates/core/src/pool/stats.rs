@@ -1,6 +1,11 @@
 //! Counters, as plain data.
 
+use crate::device::Client;
+
 /// A pool's counters. While other threads work, they are read at slightly different moments.
+///
+/// Growable buffers count with their whole pages. If a pool has both those and ordinary buffers,
+/// whose peaks may have come at different times, its peaks are upper bounds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -22,4 +27,38 @@ pub struct Stats {
     pub largest_free_range: u64,
     /// The regions or physical pieces made, moved or released.
     pub driver_calls: u64,
+}
+
+impl Stats {
+    pub(super) fn of(client: &dyn Client, peak_live_bytes: u64, pending_bytes: u64) -> Self {
+        let (activity, usage) = (client.activity(), client.ledger().usage());
+        let live_bytes = activity.live_bytes.min(usage.held_bytes);
+        Self {
+            live_bytes,
+            peak_live_bytes: peak_live_bytes.max(live_bytes),
+            live_buffers: activity.allocations.saturating_sub(activity.frees),
+            allocations: activity.allocations,
+            held_bytes: usage.held_bytes,
+            peak_held_bytes: usage.peak_held_bytes,
+            pending_bytes,
+            largest_free_range: 0,
+            driver_calls: usage.driver_calls,
+        }
+    }
+
+    /// The counters of two pools together. No peak is above `ceiling`, the most that both have held.
+    #[must_use]
+    pub fn plus(&self, other: &Self, ceiling: u64) -> Self {
+        Self {
+            live_bytes: self.live_bytes + other.live_bytes,
+            peak_live_bytes: (self.peak_live_bytes + other.peak_live_bytes).min(ceiling),
+            live_buffers: self.live_buffers + other.live_buffers,
+            allocations: self.allocations + other.allocations,
+            held_bytes: self.held_bytes + other.held_bytes,
+            peak_held_bytes: (self.peak_held_bytes + other.peak_held_bytes).min(ceiling),
+            pending_bytes: self.pending_bytes + other.pending_bytes,
+            largest_free_range: self.largest_free_range.max(other.largest_free_range),
+            driver_calls: self.driver_calls + other.driver_calls,
+        }
+    }
 }

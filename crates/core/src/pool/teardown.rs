@@ -6,19 +6,20 @@
 //! the handle's drop, which enters the allocator after setting the mark, sees that it has begun,
 //! and looks when it has ended. With an allocator that has no lock, the worst outcome is a leak.
 
+use super::counters::Counts;
 use super::shared::Shared;
-use super::tally::Counts;
 use crate::device::{Coverage, sum_by_name};
-use crate::sync::{Naps, fence};
+use crate::sync::{Backoff, background, fence};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 /// How long a drop waits for streams, and for other threads' frees, before it leaves the waiting
-/// to a thread.
+/// to the background thread.
 const WAIT_FOR_STREAMS: Duration = Duration::from_secs(10);
 const WAIT_FOR_FREES: Duration = Duration::from_millis(if cfg!(loom) { u64::MAX } else { 100 });
 const LOOK_EVERY: Duration = Duration::from_millis(20);
+const PATIENCE_OF_A_LOOK: Duration = Duration::from_millis(1);
 
 /// Shared by a pool's handles, and so dropped with the last.
 pub(super) struct Handles(Arc<Shared>);
@@ -36,11 +37,11 @@ impl Drop for Handles {
         pool.is_orphaned.store(true, Relaxed);
         fence(SeqCst);
         pool.allocator.idle();
-        let (frees_have_ended, start) = (pool.tally.watch_frees(), Instant::now());
-        Naps::until(|| frees_have_ended(&pool.tally) || start.elapsed() > WAIT_FOR_FREES);
-        if !frees_have_ended(&pool.tally) {
+        let (frees_have_ended, start) = (pool.counters.watch_frees(), Instant::now());
+        Backoff::until(|| frees_have_ended(&pool.counters) || start.elapsed() > WAIT_FOR_FREES);
+        if !frees_have_ended(&pool.counters) {
             in_background(pool.clone(), move |pool| {
-                let have_ended = frees_have_ended(&pool.tally);
+                let have_ended = frees_have_ended(&pool.counters);
                 if have_ended {
                     tear_down_if_unused(pool);
                 }
@@ -81,54 +82,60 @@ unsafe fn end_free_of_orphan(pool: *const Shared, counts: *const Counts) {
 /// For an orphaned pool. It says whether no buffer is left.
 fn tear_down_if_unused(pool: &Arc<Shared>) -> bool {
     fence(SeqCst);
-    let activity = pool.tally.activity();
+    let activity = pool.counters.activity();
     if activity.allocations != activity.frees || pool.is_torn_down.swap(true, AcqRel) {
         return activity.allocations == activity.frees;
     }
     // SAFETY: this is the count that `Handles::new` leaked, and the swap lets one caller here.
     let pin = unsafe { Arc::from_raw(Arc::as_ptr(pool)) };
-    let (start, mut naps) = (Instant::now(), Naps::new());
+    let (start, mut backoff) = (Instant::now(), Backoff::new());
     while !drain(pool) {
         // A graph's memory waits for every stream, and one may be blocked until the caller goes on.
-        let may_wait = !pool.account().is_for_graphs && pool.account().device.0.gate.is_open();
-        if start.elapsed() > WAIT_FOR_STREAMS || !may_wait {
+        let is_for_graphs = pool.account().is_for_graphs;
+        let patience = if is_for_graphs {
+            LOOK_EVERY
+        } else {
+            WAIT_FOR_STREAMS
+        };
+        let may_wait = pool.account().device.0.gate.is_open() && !background::is_this_thread();
+        if start.elapsed() > patience || !may_wait {
             in_background(pin, |pool| drain(pool));
             break;
         }
-        naps.sleep();
+        backoff.sleep();
     }
     true
 }
 
 /// Gives back what it can, and says whether no stream can touch the rest.
 fn drain(pool: &Shared) -> bool {
-    pool.log_failure(pool.collect(LOOK_EVERY));
-    let is_held = !pool.graph_hold.has_ended(pool.account(), LOOK_EVERY);
-    if is_held || pool.deferred.bytes() != 0 || !pool.supply.may_release() {
+    pool.log_failure(pool.collect(PATIENCE_OF_A_LOOK));
+    let is_held = !pool
+        .graph_hold
+        .has_ended(pool.account(), PATIENCE_OF_A_LOOK);
+    let growables = pool.growables_if_any();
+    let has_dropped = growables.is_some_and(|memory| {
+        memory.collect(PATIENCE_OF_A_LOOK);
+        memory.has_dropped_buffers()
+    });
+    if is_held || has_dropped || pool.deferred.bytes() != 0 || !pool.supply.may_release() {
         return false;
     }
-    pool.log_failure(pool.allocator.trim(0, LOOK_EVERY));
-    // A sleeping pool holds nothing, so its allocator has not asked about its streams.
+    pool.log_failure(pool.allocator.trim(0, PATIENCE_OF_A_LOOK));
+    pool.log_failure(pool.supply.device().empty_page_store());
     pool.allocator.idle().pending_bytes == 0 || pool.supply.held_bytes() == 0
 }
 
-/// Calls `step` again and again on a thread, until it returns true.
+/// Calls `step` again and again on the background thread, until it returns true.
 fn in_background(pool: Arc<Shared>, step: impl Fn(&Arc<Shared>) -> bool + Send + 'static) {
-    let shared = pool.clone();
-    let thread = std::thread::Builder::new().name("stowage-teardown".into());
-    let spawned = thread.spawn(move || {
-        while !step(&shared) {
-            std::thread::sleep(LOOK_EVERY);
-        }
-    });
-    if let Err(error) = spawned {
-        tracing::warn!(%error, "leaking a pool whose streams have not finished");
-        std::mem::forget(pool);
-    }
+    background::run(Duration::ZERO, move || (!step(&pool)).then_some(LOOK_EVERY));
 }
 
 fn warn_of_live_buffers(pool: &Shared) {
-    let (activity, holders) = (pool.tally.activity(), pool.names.holders(Coverage::Largest));
+    let (activity, holders) = (
+        pool.counters.activity(),
+        pool.names.holders(Coverage::Largest),
+    );
     let largest: Vec<_> = sum_by_name(holders)
         .iter()
         .take(5)

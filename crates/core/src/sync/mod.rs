@@ -11,6 +11,6 @@ mod words;
 
 pub use lock::{Lock, LockGuard};
 pub(crate) use per_thread::{PerThread, Thread};
-pub(crate) use primitives::{AtomicBool, AtomicU64, Naps, fence};
+pub(crate) use primitives::{AtomicBool, AtomicU64, Backoff, fence};
 pub use process::Process;
 pub(crate) use process::{UnderWay, stay_loaded};

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 /// Sleeps that grow from 50 us to 1 ms, for a thread that looks again after each. Nothing here
 /// wakes a sleeper, so no wake-up can be lost, and a free never pays for one.
-pub(crate) struct Naps(Duration);
+pub(crate) struct Backoff(Duration);
 
-impl Naps {
+impl Backoff {
     pub fn new() -> Self {
         Self(Duration::from_micros(50))
     }
@@ -40,9 +40,9 @@ impl Naps {
     }
 
     pub fn until(mut condition: impl FnMut() -> bool) {
-        let mut naps = Self::new();
+        let mut backoff = Self::new();
         while !condition() {
-            naps.sleep();
+            backoff.sleep();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What a fork means for the work of other threads, which the child does not have.
 #![cfg_attr(any(loom, not(unix)), allow(dead_code, reason = "only Unix forks"))]
 
-use super::primitives::Naps;
+use super::primitives::Backoff;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
@@ -54,7 +54,7 @@ impl UnderWay {
 /// Runs a step of the background thread so that no fork lands in the middle of it. A program cannot
 /// know when that thread runs, and its child would be left with memory that is half released.
 pub(super) fn between_forks<T>(step: impl FnOnce() -> T) -> T {
-    Naps::until(|| {
+    Backoff::until(|| {
         FORKS_MUST_WAIT.store(true, SeqCst);
         let may_start = FORKS_UNDER_WAY.load(SeqCst) == 0;
         FORKS_MUST_WAIT.store(may_start, SeqCst);
@@ -68,7 +68,7 @@ pub(super) fn between_forks<T>(step: impl FnOnce() -> T) -> T {
 pub(super) fn before_fork(patience: Duration) {
     let start = Instant::now();
     FORKS_UNDER_WAY.fetch_add(1, SeqCst);
-    Naps::until(|| !FORKS_MUST_WAIT.load(SeqCst) || start.elapsed() > patience);
+    Backoff::until(|| !FORKS_MUST_WAIT.load(SeqCst) || start.elapsed() > patience);
 }
 
 pub(super) fn after_fork_in_parent() {

@@ -1,6 +1,6 @@
 //! The word that says whether a lock is held.
 
-use super::primitives::{AtomicBool, Naps};
+use super::primitives::{AtomicBool, Backoff};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// It has a cache line to itself, since another pool's thread may be writing the next.
@@ -30,7 +30,7 @@ impl Word {
                 return;
             }
         }
-        Naps::until(is_taken);
+        Backoff::until(is_taken);
     }
 
     #[inline(always)]

@@ -9,12 +9,13 @@ use stowage_host::Dry;
 /// The smallest and the largest piece that `paged` uses on CUDA.
 const SIZES: [u64; 2] = [2 << 20, 32 << 20];
 const PIECES: u64 = 32;
-const CALLS: [&str; 7] = [
-    "Make a piece",
-    "Move a piece",
-    "Map a piece at a second address",
+const CALLS: [&str; 8] = [
+    "Create a piece",
+    "Map it",
+    "Map it at a second address",
     "Unmap that address",
-    "Release a piece",
+    "Unmap its last address",
+    "Destroy it",
     "Allocate a region",
     "Free a region",
 ];
@@ -52,15 +53,17 @@ fn microseconds<E: Executor>(
     };
     let pages = executor.virtual_memory().context("no virtual memory")?;
     let half = PIECES * size;
-    let (addresses, mut regions) = (pages.reserve(2 * half)?, Vec::new());
+    let (addresses, mut pieces, mut regions) = (pages.reserve(2 * half)?, Vec::new(), Vec::new());
+    time(&mut |_| pages.create(size).map(|new| pieces.push(new)))?;
     // SAFETY: no work is queued. Each step finds the two halves as the one before has left them, and
     // none runs after a failure.
     unsafe {
-        time(&mut |at| pages.map(&addresses, at, size))?;
-        time(&mut |at| pages.remap(&addresses, at, half + at, size))?;
-        time(&mut |at| pages.alias((&addresses, half + at), (&addresses, at), size))?;
-        time(&mut |at| pages.unmap(&addresses, at, size))?;
-        time(&mut |at| pages.unmap(&addresses, half + at, size))?;
+        let piece = |at: u64| &pieces[(at / size) as usize];
+        time(&mut |at| pages.map(&[piece(at)], (&addresses, at)))?;
+        time(&mut |at| pages.map(&[piece(at)], (&addresses, half + at)))?;
+        time(&mut |at| pages.unmap(piece(at), (&addresses, half + at)))?;
+        time(&mut |at| pages.unmap(piece(at), (&addresses, at)))?;
+        time(&mut |_| pieces.pop().map_or(Ok(()), |piece| pages.destroy(piece)))?;
         executor.free(addresses)?;
         time(&mut |_| (executor.allocate(size, Space::Device)).map(|new| regions.push(new)))?;
         time(&mut |_| regions.pop().map_or(Ok(()), |region| executor.free(region)))?;

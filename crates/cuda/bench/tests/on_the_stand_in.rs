@@ -22,8 +22,8 @@ fn it_gives_each_cost_and_what_each_allocator_holds() {
     assert!(output.status.success());
     let text = String::from_utf8_lossy(&output.stdout);
     for row in [
-        "| Make a piece | 230 |",
-        "| Move a piece | 64 |",
+        "| Create a piece | 192 |",
+        "| Map it | 38 |",
         "| vast | does not fit |",
     ] {
         assert!(text.contains(row), "{text}");

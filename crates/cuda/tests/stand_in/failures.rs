@@ -85,14 +85,21 @@ fn a_failed_page_call_changes_nothing() {
         }
         attempt().unwrap();
     };
-    // SAFETY: one piece is mapped, moved and unmapped, with no work on it.
+    fails_at(&["cuMemCreate"], &|| {
+        // SAFETY: it was never mapped.
+        unsafe { cuda.destroy(cuda.create(PAGE)?) }
+    });
+    let [first, second] = [PAGE; 2].map(|size| cuda.create(size).unwrap());
+    // SAFETY: two pieces are mapped and unmapped, with no work on them.
     unsafe {
-        let map = || cuda.map(&range, 0, PAGE);
-        fails_at(&["cuMemCreate", "cuMemMap", "cuMemSetAccess"], &map);
-        let remap = || cuda.remap(&range, 0, 2 * PAGE, PAGE);
-        fails_at(&["cuMemMap", "cuMemSetAccess", "cuMemUnmap"], &remap);
-        let unmap = || cuda.unmap(&range, 2 * PAGE, PAGE);
-        fails_at(&["cuMemRelease", "cuMemUnmap"], &unmap);
+        let map = || cuda.map(&[&first, &second], (&range, 0));
+        driver.fail("cuMemMap", 2, 1, 1);
+        map().unwrap_err();
+        fails_at(&["cuMemMap", "cuMemSetAccess"], &map);
+        for (piece, offset) in [(first, 0), (second, PAGE)] {
+            cuda.unmap(&piece, (&range, offset)).unwrap();
+            cuda.destroy(piece).unwrap();
+        }
         assert_eq!(driver.used_bytes(0), 0);
         cuda.free(range).unwrap();
     }
@@ -206,20 +213,22 @@ fn what_the_driver_fails_to_take_back_goes_with_a_later_call() {
 
 #[test]
 fn a_failure_while_undoing_a_failed_map_leaks_nothing() {
-    for call in ["cuMemUnmap", "cuMemRelease"] {
-        let driver = StandIn::load();
-        let cuda = Cuda::new(0).unwrap();
-        let range = cuda.reserve(2 * MIB).unwrap();
-        driver.fail("cuMemSetAccess", 2, 0, 1);
-        driver.fail(call, 999, 0, 1);
-        // SAFETY: one piece is mapped and freed, with no work on it.
-        unsafe {
-            cuda.map(&range, 0, 2 * MIB).unwrap_err();
-            cuda.map(&range, 0, 2 * MIB).unwrap();
-            assert_eq!(driver.used_bytes(0), 2 * MIB, "{call}");
-            cuda.free(range).unwrap();
-        }
-        drop(cuda);
-        driver.assert_clean();
+    let driver = StandIn::load();
+    let cuda = Cuda::new(0).unwrap();
+    let (range, piece) = (
+        cuda.reserve(2 * MIB).unwrap(),
+        cuda.create(2 * MIB).unwrap(),
+    );
+    driver.fail("cuMemSetAccess", 2, 0, 1);
+    driver.fail("cuMemUnmap", 999, 0, 1);
+    // SAFETY: one piece is mapped and freed, with no work on it.
+    unsafe {
+        cuda.map(&[&piece], (&range, 0)).unwrap_err();
+        cuda.map(&[&piece], (&range, 0)).unwrap();
+        cuda.unmap(&piece, (&range, 0)).unwrap();
+        cuda.destroy(piece).unwrap();
+        cuda.free(range).unwrap();
     }
+    drop(cuda);
+    driver.assert_clean();
 }

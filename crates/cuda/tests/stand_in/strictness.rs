@@ -157,7 +157,7 @@ fn a_free_waits_for_a_stalled_stream_and_an_unmap_for_nothing() {
     let start = cuda.device_address(&range).unwrap();
     for offset in [0, 2 * MIB] {
         // SAFETY: the two ranges lie apart in the new reservation.
-        unsafe { cuda.map(&range, offset, 2 * MIB) }.unwrap();
+        unsafe { cuda.map(&[&cuda.create(2 * MIB).unwrap()], (&range, offset)) }.unwrap();
     }
     cu!(driver, cuMemAlloc_v2(&raw mut address, 256usize));
     driver.stall(stream, true);

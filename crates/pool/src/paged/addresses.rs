@@ -30,18 +30,15 @@ impl Spaces {
 
     /// Reserves a stretch of at least `least` bytes, and less of the rest if addresses are scarce.
     pub fn reserve(&self, supply: &Supply, least: u64) -> Result<AddressSpace> {
-        let all = || self.0.iter().flatten();
         let first = (supply.limit()).map_or(FIRST_RESERVATION, |limit| {
             FIRST_RESERVATION.min(limit.saturating_mul(2))
         });
-        let reserved = all().map(|space| space.region().size()).sum::<u64>();
+        let reserved = (self.0.iter().flatten().map(|space| space.region().size())).sum::<u64>();
         let addresses = supply.paging().map_or(0, |paging| paging.address_space);
         let most = (addresses / SHARE_OF_ADDRESSES).max(least);
         let mut size = (2 * least).max(reserved).max(first).min(most);
         loop {
-            let space = all()
-                .next()
-                .map_or_else(|| supply.reserve(size), |any| any.sibling(size));
+            let space = supply.reserve(size);
             if !is_refusal(&space) || size == least {
                 return space;
             }

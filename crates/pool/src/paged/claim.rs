@@ -4,7 +4,7 @@ use super::addresses::Spaces;
 use super::idle::IdleIndex;
 use super::plan::{Plan, Step};
 use super::table::{Address, Table};
-use crate::heap::Heap;
+use crate::heap::{Heap, is_refusal};
 use crate::ranges::{NodeId, Readiness};
 use std::sync::Arc;
 use stowage_core::{AddressSpace, Error, ErrorKind, Mark, Paging, Result, StreamId};
@@ -16,10 +16,6 @@ pub struct Pages {
     pub idle: IdleIndex,
     /// Replaced as a whole, so that a claim can use it outside the lock.
     pub spaces: Arc<Spaces>,
-    /// The executor lacks a move that it claims, as a wrapper does that passes on another's facts.
-    pub only_remaps: bool,
-    /// The executor has said that it cannot move several pieces at once.
-    moves_singly: bool,
 }
 
 pub struct Claim {
@@ -32,7 +28,6 @@ pub struct Claim {
     donors: Vec<(NodeId, bool)>,
     /// How many of the steps have been taken.
     done: usize,
-    moves_singly: bool,
     /// A step has failed in the driver, for another reason than lack of memory.
     is_doubtful: bool,
 }
@@ -80,7 +75,6 @@ impl Claim {
             window,
             donors,
             done: 0,
-            moves_singly: pages.moves_singly || paging.aliasing || !paging.relocation,
             is_doubtful: false,
         }
     }
@@ -97,13 +91,10 @@ impl Claim {
     /// Makes the driver calls, up to the first that fails.
     pub fn run(&mut self) -> Result<()> {
         let result = self.take_steps();
-        let changed_nothing = |error: &Error| {
-            matches!(
-                error.kind(),
-                ErrorKind::OutOfMemory | ErrorKind::Unsupported
-            )
-        };
-        self.is_doubtful = !result.as_ref().err().is_none_or(changed_nothing);
+        let is_asleep = result
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Asleep);
+        self.is_doubtful = result.is_err() && !is_refusal(&result) && !is_asleep;
         result
     }
 
@@ -115,15 +106,8 @@ impl Claim {
             }
             _ => false,
         };
-        match self.moves_singly {
-            true => 1,
-            false => {
-                1 + self.plan.steps[self.done..]
-                    .windows(2)
-                    .take_while(follows)
-                    .count()
-            }
-        }
+        let next = self.plan.steps[self.done..].windows(2);
+        1 + next.take_while(follows).count()
     }
 
     fn take_steps(&mut self) -> Result<()> {
@@ -136,25 +120,17 @@ impl Claim {
             // these pieces, places and aliases. Only clean pieces and finished aliases are unmapped.
             unsafe {
                 match step {
-                    Step::Unalias(at, size) => space(at)?.unalias(at.1, size)?,
-                    Step::Release(at, size) => space(at)?.unmap(at.1, size)?,
-                    Step::Move(from, to, size) if self.paging.aliasing => {
-                        space(from)?.alias(from.1, (space(to)?, to.1), size)?
+                    Step::Unalias(at, size) | Step::Release(at, size) => {
+                        space(at)?.unmap(at.1, size)?
                     }
                     Step::Move(from, to, size) => {
-                        let (source, target) = (space(from)?, (space(to)?, to.1));
-                        let count = self.run_length();
-                        if count == 1 {
-                            source.relocate(from.1, target, size)?
-                        } else {
-                            match source.relocate_run(from.1, target, size, count as u64) {
-                                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                                    self.moves_singly = true
-                                }
-                                moved => self.done += moved.map(|()| count)?,
-                            }
-                            continue;
+                        let (count, target) = (self.run_length(), (space(to)?, to.1));
+                        match self.paging.aliasing {
+                            true => space(from)?.alias(from.1, target, size * count as u64)?,
+                            false => space(from)?.move_to(from.1, target, size * count as u64)?,
                         }
+                        self.done += count;
+                        continue;
                     }
                     Step::Create(at, _) => {
                         let new =
@@ -184,7 +160,6 @@ impl Claim {
         mark: Mark,
         block: (u64, u64),
     ) -> Option<NodeId> {
-        pages.moves_singly = self.moves_singly;
         let table = &mut pages.table;
         let left_by = self
             .has_dirty_donors()

@@ -16,4 +16,4 @@ mod policy;
 mod rules;
 mod table;
 
-pub use policy::{Paged, paging_of};
+pub use policy::Paged;

@@ -170,8 +170,6 @@ impl Planner<'_> {
         let (table, terms) = (self.table, self.terms);
         let wanted: u64 = slots.iter().map(|slot| slot.1).sum();
         let paging = terms.paging;
-        let can_reach =
-            |piece: &IdlePiece| paging.aliasing || paging.relocation || piece.home.0 == start.0;
         let (mut donors, mut is_withheld) = (Vec::new(), false);
         if wanted > terms.growth && terms.may_release {
             let (mut found, mut extra) = (0, 0);
@@ -185,7 +183,7 @@ impl Planner<'_> {
                         found += piece.size
                             * u64::from(piece.is_clean || piece.size == terms.piece_size);
                         let served = lacking.iter().position(|&size| size == piece.size);
-                        if let Some(at) = served.filter(|_| can_reach(&piece)) {
+                        if let Some(at) = served {
                             lacking.swap_remove(at);
                         }
                     }
@@ -195,7 +193,7 @@ impl Planner<'_> {
         }
         let (mut moves, mut unserved) = (Vec::new(), Vec::new());
         for &(home, size) in slots {
-            let serves = |piece: &IdlePiece| piece.size == size && can_reach(piece);
+            let serves = |piece: &IdlePiece| piece.size == size;
             match donors
                 .iter()
                 .position(serves)

@@ -18,10 +18,6 @@ pub struct Paged {
     paging: Paging,
 }
 
-pub fn paging_of(supply: &Supply) -> Option<Paging> {
-    supply.paging()
-}
-
 /// What a request has tried so far.
 #[derive(Default)]
 struct Tried {
@@ -45,7 +41,7 @@ enum Next {
 
 impl Paged {
     pub fn allocator(supply: Supply) -> Result<Pooled<Self>> {
-        let Some(paging) = paging_of(&supply) else {
+        let Some(paging) = supply.paging() else {
             let (space, device) = (supply.space(), supply.device().info());
             let message = format!(
                 "the paged pool needs virtual memory, which the {space} memory of {device} lacks; use bfc"
@@ -69,16 +65,6 @@ impl Paged {
                 Next::Return(result) => return result,
                 Next::Run(mut claim, block) => {
                     let result = self.run(&mut claim, need, block);
-                    let is_lacking = result
-                        .as_ref()
-                        .is_err_and(|error| error.kind() == ErrorKind::Unsupported);
-                    if is_lacking
-                        && !self
-                            .heap
-                            .with(|_, pages| std::mem::replace(&mut pages.only_remaps, true))
-                    {
-                        continue;
-                    }
                     if claim
                         .failed_step()
                         .is_some_and(|step| !matches!(step, Step::Create(..)))
@@ -127,9 +113,7 @@ impl Paged {
             false => heap.lanes.gather_if_alone(&mut heap.ranges, need.stream),
         }
         let (allowance, room) = (allowance(need.peak_since_trim), supply.room());
-        let mut paging = self.paging;
-        paging.aliasing &= !pages.only_remaps;
-        paging.relocation &= !pages.only_remaps;
+        let paging = self.paging;
         let terms = Terms {
             paging,
             piece_size: piece_size(self.paging.page_size, need.peak_live_bytes),
@@ -210,12 +194,14 @@ impl Paged {
     }
 
     fn reserve(&self, need: &Need<'_>) -> Result<()> {
-        let spaces = self.heap.look(|_, pages| pages.spaces.clone());
-        let padding =
-            need.alignment * u64::from(need.alignment > self.heap.supply.device().info().alignment);
-        let space = spaces.reserve(&self.heap.supply, need.size + padding)?;
-        let unrelated = self.heap.with(|heap, pages| {
-            // Another thread has reserved or released meanwhile, so this may be no sibling.
+        let (supply, spaces) = (
+            &self.heap.supply,
+            self.heap.look(|_, pages| pages.spaces.clone()),
+        );
+        let padding = need.alignment * u64::from(need.alignment > supply.device().info().alignment);
+        let space = spaces.reserve(supply, need.size + padding)?;
+        let surplus = self.heap.with(|heap, pages| {
+            // Another thread has reserved meanwhile, and that may serve this request too.
             if !Arc::ptr_eq(&spaces, &pages.spaces) {
                 return Some(space);
             }
@@ -224,7 +210,7 @@ impl Paged {
             heap.put_clean(node, 0);
             None
         });
-        drop(unrelated);
+        drop(surplus);
         Ok(())
     }
 

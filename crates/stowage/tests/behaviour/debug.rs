@@ -1,7 +1,8 @@
 //! Guard bytes and poison.
 
 use crate::rig::*;
-use stowage::{Backend, ErrorKind, Executor, Platform, Pool, Request, Transfers};
+use stowage::executor::{Executor, Transfers};
+use stowage::{Backend, ErrorKind, Platform, Pool, Request};
 use stowage_mock::Mock;
 
 #[test]

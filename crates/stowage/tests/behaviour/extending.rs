@@ -4,10 +4,9 @@ use crate::rig::*;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex};
-use stowage::{
-    Allocator, Block, ErrorKind, Executor, Need, Platform, Policy, Pool, Region, Request, Result,
-    Space, Supply,
-};
+use stowage::allocator::{Allocator, Block, Need, Region};
+use stowage::executor::Executor;
+use stowage::{ErrorKind, Platform, Policy, Pool, Request, Result, Space, Supply};
 use stowage_mock::{Counts, Mock};
 
 /// Knows nothing of streams, limits or statistics.
@@ -102,7 +101,7 @@ unsafe impl Allocator for Hesitant {
         true
     }
 
-    fn idle(&self) -> stowage::Idle {
+    fn idle(&self) -> stowage::allocator::Idle {
         self.0.idle()
     }
 }

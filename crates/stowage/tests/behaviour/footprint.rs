@@ -2,10 +2,7 @@
 
 use crate::rig::*;
 use std::time::Duration;
-use stowage::executor::{Executor, VirtualMemory};
-use stowage::{
-    Backend, Buffer, Device, DeviceInfo, Dry, Lagging, Policy, Pool, Request, Result, Space, Stats,
-};
+use stowage::{Backend, Buffer, Device, Dry, Lagging, Policy, Pool, Request, Space, Stats};
 use stowage_mock::Mock;
 
 /// Replaces buffers of 256 B to 16 MiB at random, each on one of some idle streams.
@@ -132,7 +129,7 @@ fn paged_waits_for_the_stream_where_a_piece_cannot_be_mapped_twice() {
 fn neighbouring_pieces_move_in_one_call() {
     let mock = Mock::new(0, 32 * GIB).without_data().with_info(|info| {
         let paging = info.paging.as_mut().unwrap();
-        (paging.aliasing, paging.relocation) = (false, true);
+        paging.aliasing = false;
     });
     let pool = Policy::PAGED.pool(&Device::new(mock).unwrap()).unwrap();
     let [_weights, first, _pin] = [7 * GIB, GIB, MIB].map(|size| pool.allocate(size).unwrap());
@@ -143,71 +140,6 @@ fn neighbouring_pieces_move_in_one_call() {
     let stats = pool.stats();
     assert!(stats.held_bytes < 8 * GIB + 256 * MIB, "{stats:?}");
     assert!(stats.driver_calls - before < 10, "{stats:?}");
-}
-
-/// Passes on a dry device's facts, and only the calls that release 0.1 had.
-struct Older(Dry);
-
-// SAFETY: nothing can reach the memory, and there is no work.
-unsafe impl Executor for Older {
-    type Memory = ();
-    type Stream = ();
-    type Fence = ();
-
-    fn info(&self) -> DeviceInfo {
-        self.0.info()
-    }
-
-    fn allocate(&self, _: u64, _: Space) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn free(&self, _: ()) -> Result<()> {
-        Ok(())
-    }
-
-    fn create_stream(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn record_fence(&self, _: &()) -> Result<()> {
-        Ok(())
-    }
-
-    fn wait_fence(&self, _: &(), _: Duration) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn virtual_memory(&self) -> Option<&dyn VirtualMemory<Self>> {
-        Some(self)
-    }
-}
-
-// SAFETY: as above.
-unsafe impl VirtualMemory<Self> for Older {
-    fn reserve(&self, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn map(&self, _: &(), _: u64, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn unmap(&self, _: &(), _: u64, _: u64) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn remap(&self, _: &(), _: u64, _: u64, _: u64) -> Result<()> {
-        Ok(())
-    }
-}
-
-#[test]
-fn paged_moves_pieces_through_a_wrapper_that_knows_nothing_of_aliases() {
-    let pool = Policy::PAGED
-        .pool(&Device::new(Older(Dry::new(0))).unwrap())
-        .unwrap();
-    scatter_and_join(&pool, |size| pool.allocate(size).unwrap());
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! What an allocator that orders streams owes teardown, bare or inside a wrapper.
 
 use std::time::{Duration, Instant};
-use stowage::{Allocator, Block, Need, Policy, Pool, Request, Result, Supply};
+use stowage::allocator::{Allocator, Block, Need};
+use stowage::{Policy, Pool, Request, Result, Supply};
 use stowage_mock::{Counts, Mock};
 
 const SIZE: u64 = 4 << 20;

@@ -1,7 +1,8 @@
 //! The mock, with every fence wait taken out.
 
 use std::time::Duration;
-use stowage::{DeviceInfo, Executor, Result, Space, Transfers};
+use stowage::executor::{Executor, Transfers};
+use stowage::{DeviceInfo, Result, Space};
 use stowage_mock::{Mock, MockFence, MockMemory, MockStream};
 
 pub struct Hasty(pub Mock);

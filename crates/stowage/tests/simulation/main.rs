@@ -7,6 +7,7 @@
 
 mod hasty;
 mod refusals;
+mod servers;
 mod threads;
 mod world;
 
@@ -19,10 +20,12 @@ fn steps(seed: u64) -> impl Iterator<Item = u64> {
     (0..EPISODE).map(move |_| random.u64(..))
 }
 
+fn number(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 #[test]
 fn no_byte_is_handed_out_or_returned_while_a_stream_may_touch_it() {
-    let number =
-        |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let operations = number("STOWAGE_SOAK_OPERATIONS", 300_000);
     let episode = |index| {
         let seed = number("STOWAGE_SOAK_SEED", 0) + index;

@@ -4,9 +4,10 @@ use crate::refusals::Facts;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use stowage::executor::Paging;
 use stowage::{
-    Budget, Buffer, Capture, Device, Error, ErrorKind, Evictor, Paging, Policy, Pool, Request,
-    Space, Stream,
+    Budget, Buffer, Capture, Device, Error, ErrorKind, Evictor, Policy, Pool, Request, Space,
+    Stream,
 };
 use stowage_mock::{Mock, Queue};
 
@@ -42,9 +43,9 @@ impl World {
         let mock = Mock::new(0, 160 * MIB).without_data().with_info(|info| {
             info.largest_allocation = 48 * MIB;
             if random.bool() {
-                let mut cheap = Paging::new(4096, Duration::from_micros(10));
+                let mut cheap = Paging::new(4096);
                 cheap.preferred_page_size = 2 * MIB;
-                (cheap.relocation, cheap.aliasing) = (random.bool(), random.bool());
+                cheap.aliasing = random.bool();
                 info.paging = Some(cheap);
             }
         });
@@ -298,7 +299,7 @@ impl World {
             .sum();
         let cache = self.cache.lock().unwrap();
         let live: u64 = self.buffers.iter().chain(&*cache).map(Buffer::size).sum();
-        match (counted, spanned) == (live, at_driver) {
+        match (counted, spanned + usage.stored_bytes) == (live, at_driver) {
             true => Ok(()),
             false => Err(format!(
                 "{live} bytes are live and {at_driver} held; the pools count {counted} and span {spanned}"

@@ -78,7 +78,7 @@ fn a_pool_takes_several_ranges_where_a_buffer_is_too_small() {
         .each_ref()
         .map(|buffer| buffer.binding().unwrap().raw_buffer());
     assert!(raw[0] != raw[1] && raw[1] != raw[2]);
-    assert!((buffers.iter()).all(|one| one.memory::<Vulkan>().unwrap().reservation.is_some()));
+    assert!((buffers.iter()).all(|one| one.memory::<Vulkan>().unwrap().reserved.is_some()));
     let refused = pool.growable(64 * MIB).unwrap_err();
     assert!(refused.to_string().contains("at most 32"), "{refused}");
 }

@@ -1,19 +1,21 @@
 //! Falling asleep and waking, each all or nothing.
 
-use super::dormant::{Dormant, IdleRanges};
+use super::dormant::{self, Dormant};
 use crate::device::account::Account;
 use crate::device::attempt::obtain_by;
 use crate::device::budget::Budget;
+use crate::device::callbacks::{is_in_callback, within_deadline};
 use crate::device::explain::Ask;
 use crate::device::handle::Device;
 use crate::device::ledger::Ledger;
 use crate::device::mutex::Mutex;
 use crate::device::region::{Region, RegionCore};
+use crate::device::sleep_state::{Hold, Phase, SleepState};
 use crate::device::stream::Stream;
 use crate::device::supply::Supply;
-use crate::device::wakefulness::{Vigil, Wakefulness};
 use crate::driver::{Error, ErrorKind, Result, Space};
-use crate::sync::{Naps, background};
+use crate::sync::background;
+use rangemap::RangeSet;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, MutexGuard};
@@ -29,7 +31,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 #[derive(Clone)]
 pub struct SleepableBudget {
     budget: Budget,
-    wakefulness: Arc<Wakefulness>,
+    sleep_state: Arc<SleepState>,
     /// Locked throughout a change of state, which runs none of the caller's code.
     state: Arc<Mutex<State>>,
 }
@@ -61,7 +63,7 @@ pub enum Contents {
 #[must_use = "the budget may sleep once this is dropped"]
 pub struct Awake<'a> {
     budget: &'a Budget,
-    _vigil: Vigil<'a>,
+    _hold: Hold<'a>,
 }
 
 impl Device {
@@ -71,11 +73,11 @@ impl Device {
             let message = format!("sleeping needs virtual memory, which {} lacks", self.info());
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let wakefulness = Arc::new(Wakefulness::new(name));
-        let ledger = Ledger::sleepable(self.ledger(Space::Device), name, wakefulness.clone());
+        let sleep_state = Arc::new(SleepState::new(name));
+        let ledger = Ledger::sleepable(self.ledger(Space::Device), name, sleep_state.clone());
         Ok(SleepableBudget {
             budget: self.add_budget(ledger, limit)?,
-            wakefulness,
+            sleep_state,
             state: Arc::default(),
         })
     }
@@ -84,14 +86,15 @@ impl Device {
 impl SleepableBudget {
     /// Whether it is asleep, or on its way into or out of sleep.
     pub fn is_asleep(&self) -> bool {
-        self.wakefulness.is_asleep()
+        self.sleep_state.is_asleep()
     }
 
-    /// Keeps it awake for as long as the result lives. It fails if the budget is asleep.
+    /// Keeps it awake for as long as the result lives. It fails as [`ErrorKind::Asleep`] if the budget
+    /// is asleep. If a sleep is waiting for other holders, this first waits for its outcome.
     pub fn stay_awake(&self) -> Result<Awake<'_>> {
         Ok(Awake {
             budget: &self.budget,
-            _vigil: self.wakefulness.vigil()?,
+            _hold: self.sleep_state.hold()?,
         })
     }
 
@@ -99,48 +102,50 @@ impl SleepableBudget {
     /// memory back. A budget that is asleep stays as it is.
     ///
     /// It fails, and the budget stays awake, if an [`Awake`] outlasts the device's retry timeout, a
-    /// graph is being captured, or the backup does not fit. If the driver fails to take a piece
-    /// back, or to wait for the backup, the budget is asleep with its contents whole. Another call
-    /// then releases the rest.
+    /// graph is being captured, or the backup does not fit. If the driver fails, the contents are
+    /// whole, and either this or [`wake`](Self::wake) can be called again. In an evictor, it waits
+    /// for holders no longer than the request has left.
     pub fn sleep(&self, contents: Contents) -> Result<()> {
         let (device, mut state) = (self.device(), self.settled_state()?);
-        let State {
-            dormant,
-            unfinished,
-        } = &mut *state;
         let was_awake = !self.is_asleep();
         if was_awake {
-            *dormant = self.fall_asleep(contents, unfinished)?;
+            self.fall_asleep(contents, &mut state)?;
+        } else {
+            self.sleep_state.begin_change(Duration::ZERO);
         }
-        let Some(passage) = device.0.gate.enter() else {
-            if was_awake {
-                dormant.clear();
-                self.open();
+        let released = self.release(&mut state.dormant);
+        match released {
+            None if was_awake => {
+                state.dormant.clear();
+                self.enter(Phase::Awake);
             }
-            return Err(Error::invalid(
-                "a budget cannot go to sleep during a graph capture",
-            ));
-        };
-        let mut regions = with_regions(dormant);
-        // SAFETY: all work was waited for, the budget takes no more, and the gate is open.
-        let released =
-            (regions.iter_mut()).try_for_each(|(one, region)| unsafe { one.release(region) });
-        drop(passage);
-        device.0.connection.note_progress();
-        released
+            _ => self.enter(Phase::Asleep),
+        }
+        let capturing = || Error::invalid("a budget cannot go to sleep during a graph capture");
+        (released.ok_or_else(capturing)?).and(device.empty_page_store())
     }
 
     /// Maps the memory again, restores what was kept, and waits for that. It finds room as a
-    /// request with retry does. If it fails, the budget sleeps on with its backup whole. A budget
-    /// that is awake stays as it is.
+    /// request with retry does, and needs none for what was freed during sleep. If it fails, the
+    /// budget sleeps on with its backup whole. A budget that is awake stays as it is.
     pub fn wake(&self) -> Result<()> {
+        self.wake_and_stay().map(drop)
+    }
+
+    /// As [`wake`](Self::wake) and then [`stay_awake`](Self::stay_awake), with no sleep in between.
+    pub fn wake_and_stay(&self) -> Result<Awake<'_>> {
+        if let Ok(awake) = self.stay_awake() {
+            return Ok(awake);
+        }
         let device = self.device();
-        let size: u64 = match &mut self.settled_state()?.dormant {
-            _ if !self.is_asleep() => return Ok(()),
-            dormant => with_regions(dormant)
+        let size: u64 = {
+            let state = &mut *self.settled_state()?;
+            self.trim();
+            let regions = with_regions(&mut state.dormant);
+            (regions
                 .iter()
-                .map(|(one, _)| one.missing_bytes())
-                .sum(),
+                .map(|(_, region)| dormant::missing_bytes(region)))
+            .sum()
         };
         let ask = Ask {
             size: size.min(device.0.connection.largest_region),
@@ -150,71 +155,89 @@ impl SleepableBudget {
             waits_for_threads: true,
         };
         let account = Account::new(device, Space::Device, &self.budget.ledger);
-        obtain_by(&account, ask, || self.try_to_wake())
+        obtain_by(&account, ask, || {
+            let mut state = self.settled_state()?;
+            if self.is_asleep() {
+                self.try_to_wake(&mut state)?;
+            }
+            self.stay_awake()
+        })
     }
 
     /// Locks the state, once the copies of an earlier call that failed have ended.
     fn settled_state(&self) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.state.lock()?;
+        let mut state = match is_in_callback() {
+            true => (self.state.lock_within(within_deadline(Duration::MAX))?)
+                .ok_or_else(|| self.in_use("another thread is putting it to sleep or waking it"))?,
+            false => self.state.lock()?,
+        };
         if let Some(copies) = &mut state.unfinished {
             copies.stream.synchronize()?;
             copies.ends.clear();
             state.unfinished = None;
-            // They were those of a backup, so nothing has been released.
-            if state.dormant.is_empty() {
-                self.open();
-            }
+            // With nothing dormant they were those of a backup, and nothing has been released.
+            self.enter(match state.dormant.is_empty() {
+                true => Phase::Awake,
+                false => Phase::Asleep,
+            });
         }
         Ok(state)
     }
 
-    fn fall_asleep(
-        &self,
-        contents: Contents,
-        unfinished: &mut Option<Copies>,
-    ) -> Result<Vec<Dormant>> {
-        let (device, start) = (self.device(), Instant::now());
-        let connection = &device.0.connection;
-        let tenants = connection.tenants.under(&self.budget.ledger);
-        for tenant in &tenants {
-            connection.log_failure(
-                tenant.trim(0, device.retry_timeout().saturating_sub(start.elapsed())),
-            );
+    fn in_use(&self, reason: &str) -> Error {
+        Error::invalid(format!("the budget {:?} is in use; {reason}", self.name()))
+    }
+
+    fn trim(&self) {
+        let (connection, start) = (&self.device().0.connection, Instant::now());
+        let patience = within_deadline(self.device().retry_timeout());
+        for client in (connection.clients).awake_or_asleep_under(&self.budget.ledger) {
+            connection.log_failure(client.trim(0, patience.saturating_sub(start.elapsed())));
         }
-        let start = Instant::now();
-        Naps::until(|| {
-            self.wakefulness.try_to_fall_asleep() || start.elapsed() > device.retry_timeout()
-        });
-        if !self.is_asleep() {
-            let name = self.name();
-            return Err(Error::invalid(format!(
-                "the budget {name:?} is in use; drop every result of `stay_awake` first"
-            )));
+    }
+
+    /// Leaves the budget idle, backed up, and in [`Phase::Changing`].
+    fn fall_asleep(&self, contents: Contents, state: &mut State) -> Result<()> {
+        let (device, clients) = (self.device(), &self.device().0.connection.clients);
+        self.trim();
+        let patience = within_deadline(device.retry_timeout());
+        if !(device.0.queue).suspended(|| self.sleep_state.begin_change(patience)) {
+            return Err(self.in_use("drop every result of `stay_awake` first"));
         }
-        connection.tenants.note_new_limit();
+        clients.note_new_limit();
         let settled = device.synchronize().and_then(|()| {
-            let reservations = self.wakefulness.reservations().into_iter();
-            let mut dormant: Vec<_> = reservations.filter_map(Dormant::new).collect();
+            let regions = self.sleep_state.reservations().into_iter();
+            let regions = regions.filter_map(|region| region.downcast().ok());
+            let mut dormant: Vec<_> = regions.map(|region| Dormant::new(&region)).collect();
             if contents == Contents::Keep && device.has_transfers() {
                 // A range that is handed out after this look cannot be written until the wake.
-                let idle = tenants
-                    .iter()
-                    .flat_map(|tenant| tenant.idle_ranges())
-                    .collect();
-                self.back_up(&mut dormant, &idle, unfinished)?;
+                let own = clients.awake_or_asleep_under(&self.budget.ledger);
+                let idle = own.iter().flat_map(|client| client.idle_ranges());
+                let idle = idle.filter(|range| !range.is_empty()).collect();
+                self.back_up(&mut dormant, &idle, &mut state.unfinished)?;
             }
-            Ok(dormant)
+            state.dormant = dormant;
+            Ok(())
         });
-        if settled.is_err() && unfinished.is_none() {
-            self.open();
+        if settled.is_err() && state.unfinished.is_none() {
+            self.enter(Phase::Awake);
         }
         settled
+    }
+
+    /// Gives back the pieces of a budget that is idle and changing, unless a capture is open.
+    fn release(&self, dormant: &mut [Dormant]) -> Option<Result<()>> {
+        let _release_guard = self.device().0.gate.enter()?;
+        // SAFETY: all work was waited for, the budget takes no more, and the gate is open.
+        let release = |(_, region): WithRegion<'_>| unsafe { dormant::release(&region) };
+        let released = with_regions(dormant).into_iter().map(release);
+        Some(released.fold(Ok(()), Result::and))
     }
 
     fn back_up(
         &self,
         dormant: &mut [Dormant],
-        idle: &IdleRanges,
+        idle: &RangeSet<u64>,
         unfinished: &mut Option<Copies>,
     ) -> Result<()> {
         let (device, stream) = (self.device(), self.device().create_stream()?);
@@ -230,50 +253,37 @@ impl SleepableBudget {
         finish(stream, &regions, unfinished).and(queued)
     }
 
-    fn try_to_wake(&self) -> Result<()> {
-        let (device, mut state) = (self.device(), self.settled_state()?);
-        let State {
-            dormant,
-            unfinished,
-        } = &mut *state;
-        if !self.is_asleep() {
-            return Ok(());
+    fn try_to_wake(&self, state: &mut State) -> Result<()> {
+        self.sleep_state.begin_change(Duration::ZERO);
+        let restored = self.restore(state);
+        if restored.is_ok() {
+            state.dormant.clear();
+            self.enter(Phase::Awake);
+        } else if state.unfinished.is_none() {
+            let released = self.release(&mut state.dormant).unwrap_or(Ok(()));
+            self.device().0.connection.log_failure(released);
+            self.enter(Phase::Asleep);
         }
-        let mut regions = with_regions(dormant);
-        let holdings: Vec<_> = regions
-            .iter()
-            .map(|(_, region)| region.holding.clone())
-            .collect();
-        let promises = (regions.iter().zip(&holdings))
-            .map(|((one, _), holding)| holding.account.promise(one.missing_bytes()));
-        let mut promises = promises.collect::<Result<Vec<_>>>()?;
-        let stream = device.create_stream()?;
-        // SAFETY: the budget takes no work yet, and the stream is finished below.
-        let queued = (regions.iter_mut().zip(&mut promises)).try_for_each(
-            |((one, region), promise)| unsafe { one.restore(region, promise, &stream) },
-        );
-        finish(stream, &regions, unfinished)?;
-        if queued.is_err() {
-            if let Some(_passage) = device.0.gate.enter() {
-                for (one, region) in &mut regions {
-                    // SAFETY: the only work on it has finished, and the gate is open.
-                    device
-                        .0
-                        .connection
-                        .log_failure(unsafe { one.release(region) });
-                }
-            }
-            return queued;
-        }
-        self.open();
-        drop(regions);
-        dormant.clear();
-        Ok(())
+        restored
     }
 
-    fn open(&self) {
-        self.wakefulness.wake();
-        self.device().0.connection.tenants.note_new_limit();
+    fn restore(&self, state: &mut State) -> Result<()> {
+        let regions = with_regions(&mut state.dormant);
+        let promises = (regions.iter())
+            .map(|(_, region)| region.account.promise(dormant::missing_bytes(region)));
+        let mut promises = promises.collect::<Result<Vec<_>>>()?;
+        let stream = self.device().create_stream()?;
+        // SAFETY: the budget takes no work yet, and the stream is finished below.
+        let queued =
+            (regions.iter().zip(&mut promises)).try_for_each(|((one, region), promise)| unsafe {
+                one.restore(region, promise, &stream)
+            });
+        finish(stream, &regions, &mut state.unfinished).and(queued)
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.sleep_state.end_change(phase);
+        self.device().0.connection.clients.note_new_limit();
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::device::{Device, RegionCore, StreamId};
 use crate::driver::{Error, ErrorKind, Executor, Result, Size, Space};
 use crate::pool::allocator::Block;
-use crate::pool::free::{Notes, free_with_care};
+use crate::pool::free::{Notes, free_slow};
 use crate::pool::names::Label;
 use crate::pool::shared::Shared;
 use std::fmt;
@@ -47,7 +47,7 @@ unsafe impl Send for RawBuffer {}
 unsafe impl Sync for RawBuffer {}
 
 impl RawBuffer {
-    /// It may be adopted if the block is live and counted in the pool's tally, and the label is its.
+    /// It may be adopted if the block is live and counted in the pool's counters, and the label is its.
     #[inline(always)]
     pub(in crate::pool) fn new(
         pool: &Arc<Shared>,
@@ -69,12 +69,12 @@ impl Buffer {
     pub(in crate::pool) fn into_parts(self) -> RawBuffer {
         let raw = self.into_raw();
         RawBuffer {
-            block: raw.block.rebuilt(raw.block.size, raw.block.stream),
+            block: raw.block.copy_by_fields(raw.block.size, raw.block.stream),
             ..raw
         }
     }
 
-    /// It must be given a lender before it is dropped.
+    /// It must be given a parent before it is dropped.
     pub(super) fn uncounted(pool: *const Shared, block: Block) -> Self {
         Self {
             pool,
@@ -266,7 +266,7 @@ unsafe fn free_with_notes(
         stream,
     };
     // SAFETY: the caller's promise, and the notes are the buffer's own box.
-    unsafe { free_with_care(pool, block, label, Some(Box::from_raw(notes))) }
+    unsafe { free_slow(pool, block, label, Some(Box::from_raw(notes))) }
 }
 
 impl Drop for Buffer {

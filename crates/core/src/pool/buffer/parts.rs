@@ -5,13 +5,13 @@ use crate::device::{Mark, StreamId};
 use crate::driver::{Error, Result};
 use crate::pool::allocator::Block;
 use crate::pool::free::Notes;
-use crate::pool::lender::Lender;
+use crate::pool::parent::Parent;
 use std::sync::Arc;
 
 /// A buffer that has been split.
 struct Whole(Buffer);
 
-impl Lender for Whole {
+impl Parent for Whole {
     fn take_back(self: Arc<Self>, _: Block, streams: Vec<StreamId>) {
         self.0.absorb(streams);
     }
@@ -36,18 +36,18 @@ impl Buffer {
                 "a buffer of {size} bytes splits at a multiple of {alignment} inside it, not at {at}"
             )));
         }
-        let lender = self.notes().and_then(|notes| notes.lender.clone());
-        let lender = lender
-            .filter(|lender| lender.takes_parts())
+        let parent = self.notes().and_then(|notes| notes.parent.clone());
+        let parent = parent
+            .filter(|parent| parent.takes_parts())
             .unwrap_or_else(|| {
                 let whole = Arc::new(Whole(std::mem::take(self)));
-                // SAFETY: the lender owns the buffer, which is used for nothing else.
-                *self = unsafe { whole.0.lend(0, size, whole.clone()) };
+                // SAFETY: the parent owns the buffer, which is used for nothing else.
+                *self = unsafe { whole.0.suballocate(0, size, whole.clone()) };
                 self.absorb(whole.0.streams());
                 whole
             });
-        // SAFETY: the lender keeps the memory, and `self` gives the range up.
-        let rest = unsafe { self.lend(at, size - at, lender) };
+        // SAFETY: the parent keeps the memory, and `self` gives the range up.
+        let rest = unsafe { self.suballocate(at, size - at, parent) };
         rest.absorb(self.streams());
         self.block.size = at;
         Ok(rest)
@@ -56,37 +56,37 @@ impl Buffer {
     /// A range as a buffer of the same stream, with no other declared.
     ///
     /// # Safety
-    /// The range is in bounds and nothing else will use it. The lender keeps this memory and pool.
-    pub(in crate::pool) unsafe fn lend(
+    /// The range is in bounds and nothing else will use it. The parent keeps this memory and pool.
+    pub(in crate::pool) unsafe fn suballocate(
         &self,
         offset: u64,
         size: u64,
-        lender: Arc<dyn Lender>,
+        parent: Arc<dyn Parent>,
     ) -> Buffer {
         // SAFETY: the caller's promise.
         unsafe {
-            Self::lent(
+            Self::with_parent(
                 self.pool,
                 self.block.with_range(self.offset() + offset, size),
-                lender,
+                parent,
             )
         }
     }
 
     /// # Safety
-    /// As for [`lend`](Self::lend).
-    pub(in crate::pool) unsafe fn lent(
+    /// As for [`suballocate`](Self::suballocate).
+    pub(in crate::pool) unsafe fn with_parent(
         pool: *const crate::pool::shared::Shared,
         block: Block,
-        lender: Arc<dyn Lender>,
+        parent: Arc<dyn Parent>,
     ) -> Buffer {
         let buffer = Self::uncounted(pool, block);
-        buffer.set_notes(Notes::lent(lender));
+        buffer.set_notes(Notes::with_parent(parent));
         buffer
     }
 
     /// # Safety
-    /// The buffer is lent, and its lender has memory for it up to `size`.
+    /// The buffer has a parent, which has memory for it up to `size`.
     #[inline]
     pub(in crate::pool) unsafe fn set_size(&mut self, size: u64) {
         self.block.size = size;

@@ -67,7 +67,7 @@ impl Buffer {
     }
 
     /// The work so far on its own and declared streams.
-    pub(in crate::pool) fn marks(&self) -> Vec<Mark> {
+    pub(super) fn marks(&self) -> Vec<Mark> {
         self.mark(self.streams())
     }
 
@@ -87,7 +87,7 @@ impl Buffer {
         }
     }
 
-    pub(super) fn streams(&self) -> impl Iterator<Item = StreamId> {
+    pub(in crate::pool) fn streams(&self) -> impl Iterator<Item = StreamId> {
         // A synchronous device has no other streams, and a fork may have left the mutex held.
         let uses = self
             .notes()
@@ -112,7 +112,7 @@ impl Buffer {
         uses.retain(|&used| pool.supply.device().0.timelines.get(used).is_some());
         uses.push(stream);
         drop(uses);
-        if self.notes().is_some_and(|notes| notes.lender.is_some()) {
+        if self.notes().is_some_and(|notes| notes.parent.is_some()) {
             // The observer has never heard of this buffer.
             return;
         }

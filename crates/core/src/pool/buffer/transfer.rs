@@ -1,8 +1,9 @@
 //! Safe fills and copies. Each is ordered after all earlier work on the memory.
 
 use super::owner::Buffer;
-use crate::device::{Stream, Vigil};
+use crate::device::{AwakeGuard, Stream};
 use crate::driver::{Error, Place, Result, Transfer};
+use std::ops::Range;
 
 impl Buffer {
     /// Queues setting every byte to `value`.
@@ -12,10 +13,24 @@ impl Buffer {
 
     /// Queues setting `len` bytes from `offset` to `value`.
     pub fn fill_range(&mut self, stream: &Stream, offset: u64, len: u64, value: u8) -> Result<()> {
-        let Some(to) = self.place(offset, len)? else {
+        self.place(offset, len)?;
+        // SAFETY: the range is in bounds, and written through a mutable borrow.
+        unsafe { self.fill_unchecked(stream, offset..offset + len, value) }
+    }
+
+    /// # Safety
+    /// The range has memory of this buffer behind it, which nothing else is using.
+    pub(in crate::pool) unsafe fn fill_unchecked(
+        &self,
+        stream: &Stream,
+        range: Range<u64>,
+        value: u8,
+    ) -> Result<()> {
+        let len = range.end - range.start;
+        let Some(to) = self.place_unchecked(range.start, len) else {
             return Ok(());
         };
-        // SAFETY: the range is in bounds, and written through a mutable borrow.
+        // SAFETY: the caller's promise.
         unsafe { run(stream, &[self], Transfer::Fill { to, len, value }) }
     }
 
@@ -31,10 +46,23 @@ impl Buffer {
 
     /// Copies from `offset` into `data`, and waits for it.
     pub fn read(&self, stream: &Stream, offset: u64, data: &mut [u8]) -> Result<()> {
-        let Some(from) = self.place(offset, data.len() as u64)? else {
+        self.place(offset, data.len() as u64)?;
+        // SAFETY: the range is in bounds.
+        unsafe { self.read_unchecked(stream, offset, data) }
+    }
+
+    /// # Safety
+    /// The range has memory of this buffer behind it.
+    pub(in crate::pool) unsafe fn read_unchecked(
+        &self,
+        stream: &Stream,
+        offset: u64,
+        data: &mut [u8],
+    ) -> Result<()> {
+        let Some(from) = self.place_unchecked(offset, data.len() as u64) else {
             return Ok(());
         };
-        // SAFETY: the range is in bounds, and only read.
+        // SAFETY: the caller's promise, and the range is only read.
         unsafe { run(stream, &[self], Transfer::Download { from, data }) }
     }
 
@@ -92,7 +120,7 @@ impl Buffer {
         unsafe { run(stream, &[self], Transfer::Copy { to, from, len }) }
     }
 
-    fn stay_awake(&self) -> Result<Option<Vigil<'_>>> {
+    fn stay_awake(&self) -> Result<Option<AwakeGuard<'_>>> {
         self.pool()
             .map_or(Ok(None), |pool| pool.account().ledger.stay_awake())
     }
@@ -105,10 +133,12 @@ impl Buffer {
                 self.size()
             )));
         }
-        Ok(self
-            .region()
-            .filter(|_| len != 0)
-            .map(|region| (region.native(), self.offset() + offset)))
+        Ok(self.place_unchecked(offset, len))
+    }
+
+    fn place_unchecked(&self, offset: u64, len: u64) -> Option<Place<'_>> {
+        let region = self.region().filter(|_| len != 0)?;
+        Some((region.native(), self.offset() + offset))
     }
 }
 
@@ -119,10 +149,10 @@ unsafe fn run(stream: &Stream, buffers: &[&Buffer], transfer: Transfer<'_>) -> R
         buffer.use_on(stream)?;
     }
     // Once the work is queued, going to sleep waits for it.
-    let vigils = buffers
+    let guards = buffers
         .iter()
         .filter_map(|buffer| buffer.stay_awake().transpose());
-    let _vigils = vigils.collect::<Result<Vec<_>>>()?;
+    let _guards = guards.collect::<Result<Vec<_>>>()?;
     stream.enqueue(|native| {
         (buffers.iter()).try_for_each(|buffer| buffer.order_after_others(stream, native))?;
         // SAFETY: the stream is of the buffers' device and ordered after their earlier work. It is

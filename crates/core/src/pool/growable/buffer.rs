@@ -1,15 +1,16 @@
 //! A growable buffer, as its owner holds it.
 
-use super::pages::Pages;
-use crate::device::{Account, Ask, Awake, Stream, StreamId, Tenant, obtain_by};
-use crate::driver::{Error, ErrorKind, MAX_SIZE, Result, Size, Space};
+use super::claims::Claims;
+use crate::device::{AddressSpace, Mark, Stream, StreamId};
+use crate::driver::{Error, ErrorKind, MAX_SIZE, Refusal, Result, Size};
 use crate::pool::allocator::Block;
 use crate::pool::buffer::Buffer;
+use crate::pool::growable_memory::{GrowableMemory, Pages};
 use crate::pool::handle::Pool;
-use crate::pool::lender::Lender;
-use crate::pool::observer::Event;
+use crate::pool::parent::Parent;
 use crate::pool::request::Request;
 use crate::sync::background;
+use rangemap::RangeSet;
 use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -18,50 +19,45 @@ use std::time::Duration;
 /// The host's own pages would take a system call for every few tokens.
 const SMALLEST_PAGE: u64 = 256 << 10;
 
-/// A buffer that grows and shrinks in place, up to a capacity. Only the pages under its size are
-/// held. It reads as a [`Buffer`] of its present size, and follows the same rules for streams.
+/// A buffer that grows and shrinks in place, up to a capacity. It holds only the pages under its
+/// size, and under the ranges that it has been told to [`back`](Self::back). It reads as a
+/// [`Buffer`] of its present size, and follows the same rules for streams.
 pub struct Growable {
-    view: Buffer,
-    /// The sizes that need the pages which are claimed now.
+    pub(super) view: Buffer,
+    /// The sizes that need nothing done but to set them.
     fits: Range<u64>,
-    claimed: u64,
     admitted: u64,
-    read_only: u64,
+    pub(super) read_only: u64,
     capacity: u64,
-    stream: StreamId,
+    pub(super) ranges: RangeSet<u64>,
+    /// The stream on which new bytes are zeroed, if they are.
+    zeroing: Option<Stream>,
     options: Request<'static>,
-    pages: Arc<Pages>,
-    /// After the view, which points into it.
-    pool: Pool,
+    /// After the view, which points into its pool.
+    claims: Claims,
 }
 
-impl Lender for Pages {
-    fn take_back(self: Arc<Self>, _: Block, streams: Vec<StreamId>) {
-        let timelines = &self.account.device.0.timelines;
-        let marks = streams
-            .into_iter()
-            .map(|stream| timelines.mark_free(stream))
-            .collect();
-        self.drop_after(marks);
-    }
+/// The view's parent has nothing to do, since the buffer's own drop retires its pages.
+struct View;
+
+impl Parent for View {
+    fn take_back(self: Arc<Self>, _: Block, _: Vec<StreamId>) {}
 }
 
 impl Pool {
     /// Reserves addresses for a buffer of no bytes, which can grow to the request's size. The
-    /// request's stream, name, retry and timeout hold for all its growth.
-    ///
-    /// Its pages count against the limits of this pool's budget and device, but are not in this
-    /// pool's [`stats`](Self::stats). It needs a device with virtual memory.
+    /// request's stream, name, retry and timeout hold for all its growth. If it is
+    /// [zeroed](Request::zeroed), so are the bytes that it gains. It needs virtual memory.
     pub fn growable<'a>(&self, request: impl Into<Request<'a>>) -> Result<Growable> {
-        let (request, own): (Request<'_>, _) = (request.into(), self.shared.account());
-        let Some(paging) = self.shared.supply.paging().and(own.device.info().paging) else {
-            let (space, device) = (self.space(), self.device().info());
+        let (request, device): (Request<'_>, _) = (request.into(), self.device());
+        let Some(paging) = self.shared.supply.paging().and(device.info().paging) else {
+            let (space, device) = (self.space(), device.info());
             let message = format!(
                 "growing in place needs virtual memory, which the {space} memory of {device} lacks; use a block pool"
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
-        self.check_is_plain(&request, "a growable buffer")?;
+        self.check_is_plain(&request.zeroed(false), "a growable buffer")?;
         if !(1..=MAX_SIZE).contains(&request.size) {
             let (most, size) = (Size(MAX_SIZE), Size(request.size));
             return Err(Error::invalid(format!(
@@ -69,37 +65,49 @@ impl Pool {
             )));
         }
         let stream = (request.stream).map_or(Ok(self.shared.default_stream), |stream| {
-            stream.checked_order_on(&own.device)
+            stream.checked_order_on(device)
         })?;
-        let account = Account::new(&own.device, Space::Device, &own.parent);
-        let page_size = paging.page_size.max(SMALLEST_PAGE);
-        let (pages, start) = Pages::reserve(account, request.name, page_size, request.size)?;
+        let own_stream = || (request.stream.cloned()).map_or_else(|| device.default_stream(), Ok);
+        let zeroing = request.zeroed.then(own_stream).transpose()?;
+        let (memory, page_size) = (self.shared.growables(), paging.page_size.max(SMALLEST_PAGE));
+        device.0.page_store.note_growable(page_size);
+        let space = reserve(memory, request.size.next_multiple_of(page_size))?;
+        let start = Block::new(space.region(), 0, 0, 0).copy_by_fields(0, stream);
         Ok(Growable {
-            // SAFETY: it has no bytes. The pages keep the addresses, and `pool` outlives it.
-            view: unsafe {
-                Buffer::lent(
-                    Arc::as_ptr(&self.shared),
-                    start.rebuilt(0, stream),
-                    pages.clone(),
-                )
-            },
+            // SAFETY: it has no bytes. The claims keep the addresses and the pool.
+            view: unsafe { Buffer::with_parent(Arc::as_ptr(&self.shared), start, Arc::new(View)) },
             fits: 0..1,
-            claimed: 0,
             admitted: 0,
             read_only: 0,
             capacity: request.size,
-            stream,
+            ranges: RangeSet::new(),
+            zeroing,
             options: request.options(),
-            pages,
-            pool: self.clone(),
+            claims: Claims::new(
+                self,
+                Pages::new(memory, space, page_size),
+                request.name,
+                stream,
+            ),
         })
     }
 }
 
+/// Where addresses are scarce, those of dropped buffers are worth waiting for.
+fn reserve(memory: &GrowableMemory, size: u64) -> Result<AddressSpace> {
+    memory.collect(Duration::ZERO);
+    match AddressSpace::reserve(&memory.account, size) {
+        Err(error) if error.refusal() == Refusal::AddressSpace => {
+            memory.collect(memory.account.device.retry_timeout());
+            AddressSpace::reserve(&memory.account, size)
+        }
+        reserved => reserved,
+    }
+}
+
 impl Growable {
-    /// Grows or shrinks in place. New bytes may hold anything. When memory is short, growing waits
-    /// and evicts as [`Pool::allocate`](crate::Pool::allocate) does. If it fails, the buffer is
-    /// unchanged.
+    /// Grows or shrinks in place. When memory is short, growing waits and evicts as
+    /// [`Pool::allocate`](crate::Pool::allocate) does. If it fails, the buffer is unchanged.
     ///
     /// Work that is already queued may still use the old size. Pages past the new size are *spare*:
     /// this buffer takes them again with no driver call, and any other request may have them once
@@ -107,7 +115,7 @@ impl Growable {
     #[inline]
     pub fn resize(&mut self, size: u64) -> Result<()> {
         if !self.fits.contains(&size) {
-            self.claim(size, self.admitted)?;
+            return self.set_extent(size, self.admitted);
         }
         // SAFETY: the pages up to `size` are claimed.
         unsafe { self.view.set_size(size) };
@@ -117,62 +125,75 @@ impl Growable {
     /// Takes the memory for the first `size` bytes now, and keeps it, so that growing up to that
     /// size cannot fail. The size replaces that of any earlier call.
     pub fn admit(&mut self, size: u64) -> Result<()> {
-        self.claim(self.size(), size)
+        self.set_extent(self.size(), size)
+    }
+
+    /// Puts memory behind any range within the capacity, such as one sequence's part of a layer,
+    /// until it is [released](Self::release). Bytes that had memory keep their contents. It waits
+    /// and fails as [`resize`](Self::resize) does, and leaves the size as it is.
+    pub fn back(&mut self, range: Range<u64>) -> Result<()> {
+        if self.check_range(&range)? {
+            self.gain(range.clone(), range.clone())?;
+            self.ranges.insert(range);
+        }
+        Ok(())
+    }
+
+    /// Undoes [`back`](Self::back) for any range. A page becomes spare once neither a backed range
+    /// nor the buffer's size needs it. Work that is already queued may still use the range.
+    pub fn release(&mut self, range: Range<u64>) -> Result<()> {
+        if self.check_range(&range)? {
+            self.ranges.remove(range.clone());
+            self.unclaim_unneeded(range);
+        }
+        Ok(())
     }
 
     /// Has another thread back the first `size` bytes with spare pages, if the limits have room.
     /// It does not wait, and a failure shows only when the buffer grows.
     pub fn prepare(&self, size: u64) {
-        let (pages, end) = (
-            self.pages.clone(),
-            self.whole_pages(size.min(self.capacity)),
-        );
-        let missing = end.saturating_sub(pages.backed());
+        let (pages, end) = (&self.claims.pages, size.min(self.capacity));
+        let start = self.backed_bytes();
         // The ceiling is zero while a request is waiting for memory.
-        if (1..=pages.account.ledger.fast_path_ceiling()).contains(&missing) {
-            let pages = Arc::downgrade(&pages);
+        if (1..=pages.memory.account.ledger.fast_path_ceiling())
+            .contains(&end.saturating_sub(start))
+        {
+            let wanted: Vec<_> = self.claims.pages_of(start..end).collect();
+            let pages = Arc::downgrade(pages);
             background::run(Duration::ZERO, move || {
-                _ = pages.upgrade().map(|pages| pages.back(end, false));
+                // SAFETY: the pages lie within the capacity.
+                _ = (pages.upgrade()).map(|pages| unsafe { pages.back(&wanted, false) });
                 None
             });
         }
     }
 
-    /// Makes a new buffer, for `stream`, that starts with the first `len` bytes of this one. Their
-    /// whole pages are the same memory, held once, and the rest is copied. Those bytes are
-    /// read-only from now on in both buffers, and neither shrinks below them.
+    /// Makes a new buffer, for `stream`, that starts with the first `len` bytes of this one. Those
+    /// bytes are read-only from now on in both buffers, and neither shrinks below them. The new
+    /// buffer has this one's capacity and options, and either may be dropped first.
     ///
-    /// The new buffer has this one's capacity and options, and either may be dropped first. It needs
-    /// a device with [`Paging::aliasing`](crate::Paging::aliasing), and a budget that cannot sleep.
+    /// Whole pages are the same memory, held once, and the rest is copied. All of it is copied on a
+    /// device without [`Paging::aliasing`](crate::Paging::aliasing), and in a budget that can sleep.
     pub fn fork(&mut self, stream: &Stream, len: u64) -> Result<Growable> {
-        if !self
-            .pool
-            .shared
-            .supply
-            .paging()
-            .is_some_and(|paging| paging.aliasing)
-        {
-            let message = format!(
-                "this memory of {} cannot be mapped twice; share a prefix through a block pool",
-                self.pool.device().info()
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
         self.view.place(0, len)?;
-        let mut request = self.options.stream(stream);
-        request.name = self.pages.name.as_deref();
-        let (mut fork, shared) = (self.pool.growable(request)?, len - len % self.page_size());
+        let (owner, account) = (&self.claims.owner, &self.claims.pages.memory.account);
+        let mut request = self.options.size(self.capacity).stream(stream);
+        request.name = owner.name.as_deref();
+        let mut fork = owner.pool.growable(request)?;
         self.view.order_on(stream)?;
+        let can_share = account.paging().is_some_and(|paging| paging.aliasing);
+        let shared = (len - len % self.page_size()) * u64::from(can_share);
         if shared != 0 {
             // SAFETY: the fork is new and as large. The pages are claimed, and become read-only below.
             // If that is not reached, the fork is dropped without having touched them.
-            unsafe { fork.pages.borrow(&self.pages, shared) }?;
-            fork.claimed = shared;
+            unsafe {
+                fork.claims.share(&self.claims, shared)?;
+                fork.view.set_size(shared);
+            }
         }
-        fork.resize(len)?;
+        fork.set_extent(len, 0)?;
         if stream.device().has_transfers() {
-            fork.view
-                .copy_from(stream, shared, &self.view, shared, len - shared)?;
+            (fork.view).copy_from(stream, shared, &self.view, shared, len - shared)?;
         }
         fork.freeze(len);
         self.freeze(len);
@@ -186,62 +207,23 @@ impl Growable {
 
     /// The step in which memory is taken: the device's page, and at least 256 KiB.
     pub fn page_size(&self) -> u64 {
-        self.pages.page_size
+        self.claims.pages.page_size
     }
 
     /// The size that it can have now with no driver call, spare and shared pages included.
     pub fn backed_bytes(&self) -> u64 {
-        self.pages.backed()
+        (self.claims.pages).backed_to(self.prefix_end())
     }
 
     /// Gives back the spare pages whose work has finished. It does not wait.
     pub fn trim(&self) -> Result<()> {
-        self.pages.trim(0, Duration::ZERO)
+        let device = self.claims.owner.pool.device();
+        let has_passed = |mark| device.0.timelines.all_pass(&[mark], Duration::ZERO);
+        let released = (self.claims.pages).release_spares(|| true, has_passed, Duration::ZERO);
+        released.and(device.empty_page_store())
     }
 
-    /// As [`Buffer::write`].
-    pub fn write(&mut self, stream: &Stream, offset: u64, data: &[u8]) -> Result<()> {
-        self.writable(offset)?.write(stream, offset, data)
-    }
-
-    /// As [`Buffer::fill_range`].
-    pub fn fill_range(&mut self, stream: &Stream, offset: u64, len: u64, value: u8) -> Result<()> {
-        self.writable(offset)?
-            .fill_range(stream, offset, len, value)
-    }
-
-    /// As [`Buffer::copy_from`].
-    pub fn copy_from(
-        &mut self,
-        stream: &Stream,
-        offset: u64,
-        source: &Buffer,
-        source_offset: u64,
-        len: u64,
-    ) -> Result<()> {
-        self.writable(offset)?
-            .copy_from(stream, offset, source, source_offset, len)
-    }
-
-    /// As [`Buffer::as_mut_slice`].
-    pub fn as_mut_slice(&mut self) -> Result<&mut [u8]> {
-        self.writable(0)?.as_mut_slice()
-    }
-
-    /// As [`Buffer::as_mut_slice_while`].
-    pub fn as_mut_slice_while<'a>(&'a mut self, awake: &'a Awake<'_>) -> Result<&'a mut [u8]> {
-        self.writable(0)?.as_mut_slice_while(awake)
-    }
-
-    /// The view must never reach the caller mutably, who could then keep it past a shrink.
-    fn writable(&mut self, offset: u64) -> Result<&mut Buffer> {
-        match offset >= self.read_only {
-            true => Ok(&mut self.view),
-            false => Err(self.shared_prefix("written")),
-        }
-    }
-
-    fn shared_prefix(&self, what: &str) -> Error {
+    pub(super) fn shared_prefix(&self, what: &str) -> Error {
         let len = self.read_only;
         Error::invalid(format!(
             "the first {len} bytes are a shared prefix, and cannot be {what}"
@@ -253,102 +235,84 @@ impl Growable {
         self.fits.start = self.fits.start.max(len);
     }
 
-    fn whole_pages(&self, size: u64) -> u64 {
-        size.next_multiple_of(self.page_size())
+    /// The end of the pages that its size and its admission need.
+    fn prefix_end(&self) -> u64 {
+        (self.size().max(self.admitted)).next_multiple_of(self.page_size())
     }
 
-    /// Claims exactly the pages that a size and an admitted amount need.
-    fn claim(&mut self, size: u64, admitted: u64) -> Result<()> {
-        if size.max(admitted) > self.capacity {
-            let (size, capacity) = (size.max(admitted), self.capacity);
-            let message = format!("{size} bytes are above the buffer's capacity of {capacity}");
+    /// Says whether a valid range has any bytes.
+    fn check_range(&self, range: &Range<u64>) -> Result<bool> {
+        if range.start > range.end {
+            return Err(Error::invalid(format!(
+                "the range {range:?} ends before it starts"
+            )));
+        }
+        if range.end > self.capacity {
+            let (end, capacity) = (range.end, self.capacity);
+            let message = format!("{end} bytes are above the buffer's capacity of {capacity}");
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
+        Ok(!range.is_empty())
+    }
+
+    fn set_extent(&mut self, size: u64, admitted: u64) -> Result<()> {
+        let (old_end, wanted) = (self.prefix_end(), size.max(admitted));
+        self.check_range(&(0..wanted))?;
         if size < self.read_only {
             return Err(self.shared_prefix("cut off"));
         }
-        let end = self.whole_pages(size.max(admitted));
-        if end < self.claimed {
-            self.record_frees(end);
-            self.pages.unclaim(end, self.view.marks());
-        } else if end > self.claimed {
-            self.pages
-                .claim(end)
-                .or_else(|missing| self.back(end, missing))?;
-            self.record_allocations(end);
-        }
-        let is_admitted = end == self.whole_pages(admitted);
-        let least = if is_admitted {
-            0
-        } else {
-            end - self.page_size() + 1
+        self.gain(old_end.min(wanted)..wanted, 0..size)?;
+        // SAFETY: the pages up to `size` are claimed.
+        unsafe { self.view.set_size(size) };
+        self.admitted = admitted;
+        let end = self.prefix_end();
+        self.unclaim_unneeded(end..old_end);
+        let least = match end == admitted.next_multiple_of(self.page_size()) {
+            true => 0,
+            false => end - self.page_size() + 1,
         };
-        self.fits = least.max(self.read_only)..end.min(self.capacity) + 1;
-        (self.claimed, self.admitted) = (end, admitted);
+        self.fits = match self.zeroing {
+            Some(_) => 0..0,
+            None => least.max(self.read_only)..end.min(self.capacity) + 1,
+        };
         Ok(())
     }
 
-    fn back(&self, end: u64, missing: u64) -> Result<()> {
-        let (pages, account) = (&self.pages, &self.pages.account);
-        drop(account.ledger.stay_awake()?);
-        account.check_can_fit(end - pages.borrowed())?;
-        let ask = Ask {
-            size: missing,
-            name: pages.name.as_deref(),
-            retry: self.options.retry,
-            timeout: self.options.timeout,
-            waits_for_threads: self.options.waits_for_threads,
+    /// Claims the pages of one checked range, and zeroes the new bytes of another, which then has
+    /// memory. If it fails, nothing has changed.
+    fn gain(&mut self, claimed: Range<u64>, exposed: Range<u64>) -> Result<()> {
+        if !claimed.is_empty() {
+            // SAFETY: the range has been checked.
+            unsafe { (self.claims).claim(claimed.clone(), self.view.id(), self.options) }?;
+        }
+        let (Some(stream), exposed) = (&self.zeroing, exposed.start.max(self.size())..exposed.end)
+        else {
+            return Ok(());
         };
-        let held = account.ledger.held();
-        obtain_by(account, ask, || pages.back(end, true)).inspect_err(|error| {
-            // Pages that were made before the driver refused would only starve other programs.
-            (account.device.0.connection).log_failure(pages.trim(held, Duration::ZERO));
-            if ask.retry && error.out_of_memory().is_some() {
-                self.pool.shared.observe(|| Event::OutOfMemory {
-                    size: missing,
-                    stream: self.stream,
-                    name: ask.name,
-                });
-            }
-        })
+        let zeroed = (self.ranges.gaps(&exposed).filter(|_| !exposed.is_empty()))
+            // SAFETY: the bytes are claimed, and the buffer is borrowed mutably.
+            .try_for_each(|new| unsafe { self.view.fill_unchecked(stream, new, 0) });
+        zeroed.inspect_err(|_| self.unclaim_unneeded(claimed))
     }
 
-    /// An observer sees each page of its own as a buffer.
-    fn recorded_ids(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
-        let is_observed = self.pool.shared.options.observer.is_some();
-        let start = if is_observed {
-            range.start.max(self.pages.borrowed())
-        } else {
-            range.end
-        };
-        let offsets = (start..range.end).step_by(self.page_size() as usize);
-        offsets.map(|offset| self.view.id().wrapping_add(offset))
-    }
-
-    fn record_allocations(&self, end: u64) {
-        for id in self.recorded_ids(self.claimed..end) {
-            self.pool.shared.observe(|| Event::Alloc {
-                id,
-                size: self.page_size(),
-                stream: self.stream,
-                name: self.pages.name.as_deref(),
-            });
+    fn unclaim_unneeded(&mut self, bytes: Range<u64>) {
+        if !bytes.is_empty() {
+            let (prefix_end, size, marks) = (self.prefix_end(), self.page_size(), self.last_uses());
+            let needed = |page| page < prefix_end || self.ranges.overlaps(&(page..page + size));
+            self.claims.unclaim(bytes, needed, marks);
         }
     }
 
-    fn record_frees(&self, end: u64) {
-        for id in self.recorded_ids(end..self.claimed) {
-            self.pool.shared.observe(|| Event::Free {
-                id,
-                stream: self.stream,
-            });
-        }
+    fn last_uses(&self) -> Vec<Mark> {
+        let timelines = &self.claims.owner.pool.device().0.timelines;
+        let busy = self.view.streams().filter(|&id| id != StreamId::NONE);
+        busy.map(|stream| timelines.mark_free(stream)).collect()
     }
 }
 
 impl Drop for Growable {
     fn drop(&mut self) {
-        self.record_frees(0);
+        self.claims.retire(self.last_uses());
     }
 }
 
@@ -363,11 +327,7 @@ impl Deref for Growable {
 
 impl fmt::Debug for Growable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Growable({} of {})",
-            Size(self.size()),
-            Size(self.capacity)
-        )
+        let (size, capacity) = (Size(self.size()), Size(self.capacity));
+        write!(f, "Growable({size} of {capacity})")
     }
 }

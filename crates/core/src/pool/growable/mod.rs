@@ -1,6 +1,7 @@
 //! Buffers that grow and shrink at a fixed address.
 
+mod access;
 mod buffer;
-mod pages;
+mod claims;
 
 pub use buffer::Growable;

@@ -75,7 +75,8 @@ fn pages_stay_until_every_stream_has_passed_a_shrink_or_a_drop() {
         let error = rig.pool.allocate(2 * MIB).unwrap_err();
         assert_eq!(error.out_of_memory().unwrap().pending_bytes, 4 * MIB);
         queue.resume();
-        until(|| held(rig) == 0);
+        rig.pool.trim().unwrap();
+        assert_eq!(held(rig), 0);
     });
 }
 
@@ -113,13 +114,15 @@ fn a_prefix_is_held_once_and_outlives_its_source() {
         source.write(&own, len, &[9]).unwrap();
         queue.resume();
         drop(source);
-        until(|| held(rig) == 6 * MIB);
+        rig.pool.trim().unwrap();
+        assert_eq!((held(rig), rig.pool.stats().live_bytes), (6 * MIB, 6 * MIB));
         let grandchild = fork.fork(&other, len + 1).unwrap();
         drop(fork);
         let found = contents(&grandchild, &own);
         assert!(found[..len as usize].iter().all(|&byte| byte == 7) && found[len as usize] == 8);
         drop(grandchild);
-        until(|| held(rig) == 0);
+        rig.pool.trim().unwrap();
+        assert_eq!(held(rig), 0);
     });
 }
 
@@ -138,7 +141,7 @@ fn a_failure_of_any_driver_call_loses_nothing() {
                 drop(cache);
                 fork.read(&stream, 0, &mut [0; 8])
             }();
-            until(|| held(rig) == 0);
+            until(|| rig.pool.trim().is_ok() && held(rig) == 0);
             // A driver that fails to free keeps the memory, which is not ours to lose.
             rig.mock.fail_call(u64::MAX, ErrorKind::Driver);
         });
@@ -155,26 +158,140 @@ fn devices_that_cannot_are_pointed_to_the_block_pool() {
     each_on(unpaged, &BFC, None, |rig| {
         names_blocks(rig.pool.growable(MIB).unwrap_err())
     });
+    each(&BFC, None, |rig| {
+        for wrong in [0, u64::MAX] {
+            let refusal = rig.pool.growable(wrong).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+        }
+    });
+}
+
+#[test]
+fn a_fork_copies_where_memory_cannot_be_mapped_twice() {
     let unaliased =
         || Mock::new(0, GIB).with_info(|info| info.paging.as_mut().unwrap().aliasing = false);
     each_on(unaliased, &BFC, None, |rig| {
-        names_blocks(
-            rig.pool
-                .growable(MIB)
-                .unwrap()
-                .fork(&rig.stream().0, 0)
-                .unwrap_err(),
-        );
-        for wrong in [
-            Request::new(0),
-            Request::new(u64::MAX),
-            Request::new(1).zeroed(true),
-        ] {
-            assert_eq!(
-                rig.pool.growable(wrong).unwrap_err().kind(),
-                ErrorKind::InvalidInput
-            );
+        let (mut source, (stream, _)) = (rig.pool.growable(GIB).unwrap(), rig.stream());
+        source.resize(5 * MIB).unwrap();
+        source.fill_range(&stream, 0, 5 * MIB, 3).unwrap();
+        let fork = source.fork(&stream, 4 * MIB).unwrap();
+        drop(source);
+        assert!(contents(&fork, &stream) == vec![3; 4 * MIB as usize]);
+    });
+}
+
+#[test]
+fn a_fork_keeps_only_the_pages_that_it_can_reach() {
+    each_on(
+        || Mock::new(0, GIB).without_data(),
+        &BFC,
+        None,
+        |rig| {
+            let (mut cache, (stream, _)) = (rig.pool.growable(GIB).unwrap(), rig.stream());
+            cache.resize(100 * MIB).unwrap();
+            cache = cache.fork(&stream, 100 * MIB).unwrap();
+            for _ in 0..2000 {
+                cache = cache.fork(&stream, 2 * MIB).unwrap();
+            }
+            rig.pool.trim().unwrap();
+            assert_eq!((held(rig), rig.mock.reservations()), (2 * MIB, 1));
+        },
+    );
+}
+
+#[test]
+fn any_range_can_be_backed_and_a_page_stays_while_a_range_needs_it() {
+    each(&BFC, Some(8 * MIB), |rig| {
+        let (mut layer, (stream, _)) = (rig.pool.growable(GIB).unwrap(), rig.stream());
+        let [first, second] = [100 * MIB..103 * MIB, 103 * MIB..106 * MIB];
+        layer.back(first.clone()).unwrap();
+        layer.back(second.clone()).unwrap();
+        layer.write(&stream, 103 * MIB - 1, b"ab").unwrap();
+        assert_eq!((layer.size(), held(rig)), (0, 6 * MIB));
+        for outside in [0, 100 * MIB - 1, 106 * MIB - 1, u64::MAX] {
+            assert!(layer.write(&stream, outside, b"ab").is_err());
+            assert!(layer.read(&stream, outside, &mut [0; 2]).is_err());
         }
+        assert_eq!(
+            layer.back(0..4 * MIB).unwrap_err().kind(),
+            ErrorKind::TooLarge
+        );
+        assert_eq!(
+            layer.back(0..GIB + 1).unwrap_err().kind(),
+            ErrorKind::TooLarge
+        );
+
+        layer.release(first).unwrap();
+        layer.trim().unwrap();
+        let mut byte = [0];
+        layer.read(&stream, 103 * MIB, &mut byte).unwrap();
+        assert_eq!((&byte, held(rig)), (b"b", 4 * MIB));
+        assert!(layer.read(&stream, 103 * MIB - 1, &mut byte).is_err());
+        layer.resize(1).unwrap();
+        layer.release(0..second.end).unwrap();
+        assert_eq!(rig.pool.stats().live_bytes, 2 * MIB);
+    });
+}
+
+#[test]
+fn a_zeroed_buffer_zeroes_what_it_gains_and_nothing_else() {
+    each(&BFC, None, |rig| {
+        let (stream, _) = rig.stream();
+        let request = Request::new(GIB).stream(&stream).zeroed(true);
+        let mut cache = rig.pool.growable(request).unwrap();
+        cache.resize(8).unwrap();
+        cache.write(&stream, 0, b"abcdefgh").unwrap();
+        cache.back(4..6).unwrap();
+        cache.resize(1).unwrap();
+        cache.back(3..5).unwrap();
+        cache.resize(8).unwrap();
+        assert_eq!(contents(&cache, &stream), b"a\0\0\0ef\0\0");
+    });
+}
+
+#[test]
+fn spare_pages_are_idle_memory_of_their_pool() {
+    each(&BFC, None, |rig| {
+        let builder = || Pool::builder(&rig.device);
+        let soon = std::time::Duration::from_millis(1);
+        for (builder, needs_trim) in [
+            (builder(), true),
+            (builder().max_idle(0), false),
+            (builder().idle_timeout(soon), false),
+        ] {
+            let pool = Policy::BFC.build(builder).unwrap();
+            let [mut kept, mut dropped] = [(); 2].map(|()| pool.growable(GIB).unwrap());
+            kept.resize(8 * MIB).unwrap();
+            dropped.resize(8 * MIB).unwrap();
+            let stats = pool.stats();
+            assert_eq!((stats.live_bytes, stats.held_bytes), (16 * MIB, 16 * MIB));
+            kept.resize(1).unwrap();
+            drop(dropped);
+            if needs_trim {
+                assert_eq!(pool.stats().held_bytes, 8 * MIB);
+                pool.trim().unwrap();
+            }
+            until(|| held(rig) == 2 * MIB);
+        }
+    });
+}
+
+#[test]
+fn buffers_that_are_dropped_on_a_stalled_stream_are_not_polled() {
+    each(&BFC, None, |rig| {
+        let (stream, queue) = rig.stalled();
+        let new = || {
+            rig.pool
+                .growable(Request::new(GIB).stream(&stream))
+                .unwrap()
+        };
+        drop([(); 1000].map(|()| new()));
+        let calls = rig.mock.calls();
+        rig.pool.trim().unwrap();
+        assert!(rig.mock.calls() - calls < 10);
+        queue.resume();
+        rig.pool.trim().unwrap();
+        assert_eq!(rig.mock.reservations(), 0);
     });
 }
 

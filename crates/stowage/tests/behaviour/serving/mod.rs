@@ -4,6 +4,7 @@ mod admission;
 mod blocks;
 mod graphs;
 mod growable;
+mod pressure;
 mod sharing;
 mod simulation;
 mod sleep;

@@ -1,0 +1,172 @@
+//! A device's clients: its pools, and their growable buffers.
+
+use super::ledger::Ledger;
+use crate::driver::{Holder, Result};
+use crate::sync::Lock;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// Something that holds a device's memory, and can be asked about it or to give some back.
+pub(crate) trait Client: Send + Sync {
+    fn ledger(&self) -> &Ledger;
+    fn trim(&self, target: u64, patience: Duration) -> Result<()>;
+    fn activity(&self) -> Activity;
+    fn breakdown(&self) -> Breakdown;
+    /// Its live buffers by name. A name may come more than once.
+    fn holders(&self, coverage: Coverage) -> Vec<Holder>;
+    /// The bytes whose contents nobody needs, each numbered by its region's id plus its offset.
+    fn idle_ranges(&self) -> Vec<Range<u64>> {
+        Vec::new()
+    }
+}
+
+/// The figures that are read without a lock.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Activity {
+    pub live_bytes: u64,
+    pub allocations: u64,
+    pub frees: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Breakdown {
+    pub live_bytes: u64,
+    pub named_bytes: u64,
+    pub pending_bytes: u64,
+    pub padding_bytes: u64,
+    /// Idle bytes that are kept for a captured graph.
+    pub graph_bytes: u64,
+}
+
+impl Breakdown {
+    /// Whether it has memory that only waits for streams. What a graph's pool has freed stays there.
+    pub fn is_draining(&self) -> bool {
+        self.pending_bytes != 0 && self.graph_bytes == 0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Coverage {
+    All,
+    /// Only the largest few, in a time that does not grow with the number of names.
+    Largest,
+}
+
+/// Largest first.
+pub(crate) fn sum_by_name(holders: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
+    let mut totals = BTreeMap::<String, (u64, u64)>::new();
+    for holder in holders {
+        let total = totals.entry(holder.name).or_default();
+        *total = (total.0 + holder.bytes, total.1 + holder.buffers);
+    }
+    let holder = |(name, (bytes, buffers))| Holder {
+        name,
+        bytes,
+        buffers,
+    };
+    let mut holders: Vec<_> = totals.into_iter().map(holder).collect();
+    holders.sort_by_key(|holder| Reverse(holder.bytes));
+    holders
+}
+
+/// It holds them weakly, and keeps each one's [`Ledger::fast_path_ceiling`] right.
+pub(crate) struct Clients {
+    largest_region: u64,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    clients: Vec<(Weak<dyn Client>, Weak<Ledger>)>,
+    closings: usize,
+}
+
+impl Clients {
+    pub fn new(largest_region: u64) -> Self {
+        Self {
+            largest_region,
+            state: Lock::default(),
+        }
+    }
+
+    pub fn add(&self, client: Weak<dyn Client>, ledger: &Arc<Ledger>) {
+        let state = &mut *self.state.lock();
+        state
+            .clients
+            .retain(|(client, _)| client.strong_count() != 0);
+        self.set_ceiling(ledger, state.closings);
+        state.clients.push((client, Arc::downgrade(ledger)));
+    }
+
+    /// Those that sleep hold nothing, and are left out.
+    pub fn under(&self, ledger: &Ledger) -> Vec<Arc<dyn Client>> {
+        let mut clients = self.awake_or_asleep_under(ledger);
+        clients.retain(|client| !client.ledger().is_asleep());
+        clients
+    }
+
+    pub fn awake_or_asleep_under(&self, ledger: &Ledger) -> Vec<Arc<dyn Client>> {
+        let mut clients: Vec<_> = {
+            let state = self.state.lock();
+            (state
+                .clients
+                .iter()
+                .filter_map(|(client, _)| client.upgrade()))
+            .collect()
+        };
+        clients.retain(|client| client.ledger().is_under(ledger));
+        clients
+    }
+
+    pub fn activity(&self, ledger: &Ledger) -> Activity {
+        let add = |sum: Activity, one: Activity| Activity {
+            live_bytes: sum.live_bytes + one.live_bytes,
+            allocations: sum.allocations + one.allocations,
+            frees: sum.frees + one.frees,
+        };
+        (self.under(ledger).iter())
+            .map(|client| client.activity())
+            .fold(Activity::default(), add)
+    }
+
+    pub fn holders(&self, ledger: &Ledger, coverage: Coverage) -> Vec<Holder> {
+        sum_by_name((self.under(ledger).iter()).flat_map(|client| client.holders(coverage)))
+    }
+
+    /// Sends every request past the device, until as many calls of `open_fast_paths`.
+    pub fn close_fast_paths(&self) {
+        self.change(|closings| closings + 1);
+    }
+
+    pub fn open_fast_paths(&self) {
+        self.change(|closings| closings - 1);
+    }
+
+    pub fn note_new_limit(&self) {
+        self.change(|closings| closings);
+    }
+
+    fn change(&self, change: impl FnOnce(usize) -> usize) {
+        let state = &mut *self.state.lock();
+        state.closings = change(state.closings);
+        for ledger in state
+            .clients
+            .iter()
+            .filter_map(|(_, ledger)| ledger.upgrade())
+        {
+            self.set_ceiling(&ledger, state.closings);
+        }
+    }
+
+    fn set_ceiling(&self, ledger: &Ledger, closings: usize) {
+        ledger.set_fast_path_ceiling(match closings {
+            0 if !ledger.is_asleep() => {
+                (ledger.lowest_limit_bytes().unwrap_or(u64::MAX)).min(self.largest_region)
+            }
+            _ => 0,
+        });
+    }
+}
