@@ -211,13 +211,22 @@ fn judge_large(all: &[Figures]) {
         worst(each(|f| f.paged.tenth_ms_a_step)),
         2.0,
     );
-    at_most("bfc, mean", geometric_mean(each(|f| f.bfc.first)), 1.1);
+    judge_bfc(all);
+}
+
+/// `dry` frees as CUDA does, so `bfc` keeps its regions there, as PyTorch's default does.
+fn judge_bfc(all: &[Figures]) {
+    let each = |figure: fn(&Figures) -> f64| all.iter().map(figure);
+    at_most(
+        "bfc over PyTorch's default, mean",
+        geometric_mean(each(|f| f.bfc.first / f.models[0])),
+        1.0,
+    );
     at_most(
         "bfc above PyTorch's default",
         worst(each(|f| f.bfc.first - f.models[0])),
         0.01,
     );
-    at_most("bfc, least limit", worst(each(|f| f.bfc.least_limit)), 1.1);
 }
 
 fn judge_small(all: &[Figures]) {
@@ -243,16 +252,7 @@ fn judge_small(all: &[Figures]) {
         worst(on_host()),
         1.06,
     );
-    at_most(
-        "bfc, mean",
-        geometric_mean(all.iter().map(|f| f.bfc.first)),
-        1.09,
-    );
-    at_most(
-        "bfc, least limit",
-        worst(all.iter().map(|f| f.bfc.least_limit)),
-        1.2,
-    );
+    judge_bfc(all);
 }
 
 pub fn run(sets: &Sets) -> Result<()> {

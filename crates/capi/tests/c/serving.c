@@ -126,7 +126,7 @@ static void a_budget_sleeps_and_wakes(void) {
     OK(stowage_allocate(model, 6 * MIB, NULL, &weights));
     memset(weights, 7, 6 * MIB);
     OK(stowage_sleep(model, 1));
-    FAILS(stowage_allocate(model, 1, NULL, &other), INVALID_INPUT, "asleep");
+    FAILS(stowage_allocate(model, 1, NULL, &other), ASLEEP, "asleep");
     other = allocate(6 * MIB, NULL);
     FAILS(stowage_wake(model), OUT_OF_MEMORY, "model");
     OK(stowage_free(device, other));

@@ -30,6 +30,12 @@ impl Bfc {
         // Long-lived buffers belong in the memory that was set aside, too.
         Ok(Pooled::new(heaps, preallocate == 0))
     }
+
+    /// Where a free may wait for the device, there are no spares: an empty region is one more
+    /// hole, and only a trim releases it.
+    fn may_trade(&self) -> bool {
+        !self.heap.supply.device().info().free_may_wait
+    }
 }
 
 fn has_spares(heap: &Heap) -> bool {
@@ -58,16 +64,17 @@ unsafe impl Refill for Bfc {
     fn refill(&self, need: &Need<'_>) -> Result<Block> {
         let (shared, supply) = (&self.heap, &self.heap.supply);
         let exact = shared.region_size_for(need)?;
-        let may_trade = !supply.device().info().free_may_wait;
+        let may_trade = self.may_trade();
+        // An engine's streams keep their memory until it runs out, as under its own allocator.
+        // Their buffers would otherwise pin each other's regions, which cannot be traded.
+        let shares_early = may_trade || !supply.device().tracks_all_work();
         let (rules, could_wait) = shared.with(|heap, trades| {
             let rules = Rules::new(need.peak_live_bytes, supply.limit(), trades);
-            (heap.spare_excess, heap.eager_requests) = (rules.spare_excess, EAGER_REQUESTS);
-            if !may_trade {
-                // Otherwise every size would leave spares of its own behind.
-                heap.spare_excess = u64::MAX;
-            }
+            heap.spare_excess = rules.spare_excess;
+            heap.eager_requests = if shares_early { EAGER_REQUESTS } else { 0 };
+            heap.settles_on_a_miss = shares_early;
             let is_shared = heap.lanes.others_have_ranges(&heap.ranges, need.stream);
-            (rules, may_trade && has_spares(heap) || is_shared)
+            (rules, has_spares(heap) || is_shared && shares_early)
         });
         let size = match need.exact {
             true => exact,
@@ -86,15 +93,13 @@ unsafe impl Refill for Bfc {
         if need.may_decline && too_much(held) {
             return Err(decline());
         }
-        if may_trade || need.exact {
-            shared.release_spares(too_much)?;
-        }
+        shared.release_spares(too_much)?;
         let has_traded = supply.held_bytes() < held;
         let region = shared.acquire(size, exact);
         shared.with(|heap, trades| {
             trades.count += u64::from(has_traded);
             let found = region.map(|region| {
-                let node = heap.add_region(region, false);
+                let node = heap.add_region(region, !may_trade);
                 let spare = heap.put_clean(node, u64::MAX);
                 heap.cut(spare, need)
             });
@@ -113,9 +118,10 @@ unsafe impl Refill for Bfc {
 
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
         let shared = &self.heap;
+        let keeps_regions = self.is_preallocated || !self.may_trade();
         let release = || {
             let released = shared.release_spares(|held| held > target);
-            let too_much = |held| self.is_preallocated && held > target;
+            let too_much = |held| keeps_regions && held > target;
             released.and(shared.release_regions(too_much, |heap| {
                 let is_whole = |&node: &NodeId| heap.ranges.get(node).is_whole_region();
                 heap.ranges.in_lane(heap.lanes.clean()).find(is_whole)
@@ -128,9 +134,7 @@ unsafe impl Refill for Bfc {
             }
             heap.lanes.is_divided || has_spares(heap)
         });
-        if shared.supply.held_bytes() <= target
-            || !(could_gain || target == 0 || self.is_preallocated)
-        {
+        if shared.supply.held_bytes() <= target || !(could_gain || target == 0 || keeps_regions) {
             return released;
         }
         shared.settle(patience);
