@@ -139,14 +139,14 @@ impl<R: Requester> Search<'_, R> {
         let mut has_attempted = self.attempt_if_changed(forced)?;
         let mut wanted = self.missing_bytes();
         loop {
-            let has_released = self.release_idle(wanted);
+            let (has_released, could_trim_more) = self.release_idle(wanted);
             // A whole trim also gives back addresses, which no counter shows.
             let lacks_addresses = self.refused_by() == Some(Refusal::AddressSpace);
             has_attempted |= self.attempt_if_changed(forced && lacks_addresses)?;
-            wanted = match wanted {
-                u64::MAX => return Continue(has_attempted),
-                _ if has_released => wanted.saturating_mul(2),
-                _ => u64::MAX,
+            wanted = match (could_trim_more && wanted != u64::MAX, has_released) {
+                (false, _) => return Continue(has_attempted),
+                (true, true) => wanted.saturating_mul(2),
+                (true, false) => u64::MAX,
             };
         }
     }
@@ -161,20 +161,22 @@ impl<R: Requester> Search<'_, R> {
         needed.saturating_sub(available).max(1)
     }
 
-    /// Trims the pools in the request's way by `bytes` in all, and says whether any gave memory up.
-    fn release_idle(&self, bytes: u64) -> bool {
+    /// Trims the pools in the request's way by `bytes` in all. It says whether any gave memory up,
+    /// and whether any was left some.
+    fn release_idle(&self, bytes: u64) -> (bool, bool) {
         let connection = &self.account.device.0.connection;
         let rivals = (connection.clients).under(self.account.contested_ledger(self.ask.size));
-        let mut released = 0;
+        let (mut released, mut has_spared) = (0, false);
         for rival in rivals {
             let Some(left) = bytes.checked_sub(released).filter(|&left| left != 0) else {
-                break;
+                return (true, true);
             };
             let held = rival.ledger().held();
+            has_spared |= held > left;
             connection.log_failure(rival.trim(held.saturating_sub(left), Duration::ZERO));
             released += held.saturating_sub(rival.ledger().held());
         }
-        released != 0
+        (released != 0, has_spared)
     }
 
     fn attempt_if_changed(&mut self, forced: bool) -> ControlFlow<Result<R::Found>, bool> {

@@ -90,3 +90,33 @@ fn a_tiny_buffer_pins_no_large_allocation() {
     pool.trim().unwrap();
     assert!(pool.held_bytes() <= 2 * MIB);
 }
+
+#[test]
+fn an_engines_streams_keep_their_pages_once_the_device_has_fallen_behind() {
+    const SIZE: u64 = 64 * MIB;
+    let (driver, device) = (StandIn::load(), device(0));
+    Cuda::track_all_work(&device).unwrap();
+    let pool = Policy::PAGED.pool(&device).unwrap();
+    let streams = [(); 4].map(|()| device.create_stream().unwrap());
+    let buffers_held_after_one_on = |at: usize| {
+        let request = Request::new(SIZE).stream(&streams[at]);
+        let mut buffer = pool.allocate(request).unwrap();
+        buffer.fill(&streams[at], 1).unwrap();
+        drop(buffer);
+        pool.held_bytes() / SIZE
+    };
+    assert_eq!([0, 1].map(buffers_held_after_one_on), [1, 1]);
+
+    driver.stall(streams[1].cuda_stream().unwrap(), true);
+    assert_eq!([1, 0].map(buffers_held_after_one_on), [1, 2]);
+    driver.stall(streams[1].cuda_stream().unwrap(), false);
+    assert_eq!(buffers_held_after_one_on(2), 3);
+
+    device.set_limit(Space::Device, Some(3 * SIZE)).unwrap();
+    assert!(buffers_held_after_one_on(3) <= 3);
+    device.set_limit(Space::Device, None).unwrap();
+    pool.trim().unwrap();
+    assert_eq!([0, 1].map(buffers_held_after_one_on), [1, 1]);
+    drop((pool, streams, device));
+    driver.assert_clean();
+}

@@ -72,7 +72,7 @@ unsafe impl Refill for Bfc {
             let rules = Rules::new(need.peak_live_bytes, supply.limit(), trades);
             heap.spare_excess = rules.spare_excess;
             heap.eager_requests = if shares_early { EAGER_REQUESTS } else { 0 };
-            heap.settles_on_a_miss = shares_early;
+            heap.keeps_streams_apart = !shares_early;
             let is_shared = heap.lanes.others_have_ranges(&heap.ranges, need.stream);
             (rules, has_spares(heap) || is_shared && shares_early)
         });

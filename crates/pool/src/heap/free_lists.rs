@@ -20,8 +20,8 @@ pub struct Heap {
     /// For this many more requests, streams that share the heap pass their frees on every so often,
     /// and not only when nothing fits. That costs fences, and gives each request more to choose from.
     pub eager_requests: u32,
-    /// Whether they pass them on when nothing fits. If not, only a trim does.
-    pub settles_on_a_miss: bool,
+    /// Streams keep their frees even when nothing fits, until a trim passes them on.
+    pub keeps_streams_apart: bool,
     /// The device's alignment, less one. Every offset and size is a multiple of that alignment.
     round: u64,
     regions: Vec<Option<Region>>,
@@ -46,7 +46,7 @@ impl Heap {
             ranges,
             spare_excess: u64::MAX,
             eager_requests: 0,
-            settles_on_a_miss: true,
+            keeps_streams_apart: false,
             round: alignment - 1,
             regions: Vec::new(),
             vacant: Vec::new(),

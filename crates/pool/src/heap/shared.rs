@@ -87,7 +87,7 @@ impl<S> SharedHeap<S> {
                 heap.reuse(need, Effort::Usual)
             });
             let is_shared = found.is_none() && heap.lanes.streams().len() > 1;
-            Ok((found, is_shared && heap.settles_on_a_miss))
+            Ok((found, is_shared && !heap.keeps_streams_apart))
         })?;
         if !should_settle {
             return Ok(found);

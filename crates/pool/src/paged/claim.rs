@@ -198,7 +198,9 @@ impl Claim {
             false => (window, None),
         };
         // Past the block there are only the pieces that have just come, and new ones are clean.
-        let is_rest_dirty = self.has_dirty_donors() || is_dirty && !undone.is_empty();
+        // But a piece that two streams share is never idle for either, if they are kept apart.
+        let is_rest_dirty =
+            heap.keeps_streams_apart || self.has_dirty_donors() || is_dirty && !undone.is_empty();
         for rest in before.into_iter().chain(after) {
             self.put_back(heap, table, rest, is_rest_dirty);
         }

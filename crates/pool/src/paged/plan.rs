@@ -45,6 +45,8 @@ pub struct Terms {
     pub growth: u64,
     /// Memory is short, so no new piece reaches further past the block than it must.
     pub is_tight: bool,
+    /// Idle pieces will not become clean, so small ones cannot make way for large ones.
+    pub pieces_stay_dirty: bool,
     pub may_release: bool,
     pub may_call_driver: bool,
     /// The lanes of the request's stream.
@@ -192,7 +194,9 @@ impl Planner<'_> {
             });
         }
         let (mut moves, mut unserved) = (Vec::new(), Vec::new());
-        for &(home, size) in slots {
+        let mut halves = Vec::new();
+        let mut slots = slots.iter().copied();
+        while let Some((home, size)) = halves.pop().or_else(|| slots.next()) {
             let serves = |piece: &IdlePiece| piece.size == size;
             match donors
                 .iter()
@@ -202,6 +206,12 @@ impl Planner<'_> {
                 Some(at) => {
                     moves.push((size, donors[at].home, home));
                     plan.donors.push(donors.remove(at));
+                }
+                None if terms.pieces_stay_dirty
+                    && plan.created + size > terms.growth
+                    && donors.iter().any(|piece| piece.size < size) =>
+                {
+                    halves.extend([((home.0, home.1 + size / 2), size / 2), (home, size / 2)]);
                 }
                 None => {
                     plan.created += size;

@@ -113,13 +113,14 @@ impl Paged {
             false => heap.lanes.gather_if_alone(&mut heap.ranges, need.stream),
         }
         let (allowance, room) = (allowance(need.peak_since_trim), supply.room());
-        let paging = self.paging;
+        let (paging, is_shared) = (self.paging, heap.lanes.streams().len() > 1);
         let terms = Terms {
             paging,
             piece_size: piece_size(self.paging.page_size, need.peak_live_bytes),
             growth: allowance.saturating_sub(supply.held_bytes()).min(room)
                 * u64::from(!is_tight && !need.exact),
             is_tight,
+            pieces_stay_dirty: is_shared && heap.keeps_streams_apart,
             may_call_driver: true,
             may_release: !tried.moving && supply.may_release(),
             lanes: heap.lanes.usable_by(need.stream),
@@ -138,9 +139,13 @@ impl Paged {
             Err(Blocked(_)) => return Next::AskAboutAliases,
         };
         let growth = plan.growth();
+        // On a device that is behind, what a stream gives away comes back too late, and both grow.
+        let is_behind = plan.could_wait && tried.waiting_for_streams;
+        heap.keeps_streams_apart |= is_behind && is_shared && supply.device().tracks_all_work();
+        let should_wait = plan.could_wait && !terms.pieces_stay_dirty;
         match &tried.growing {
             _ if need.may_decline && growth > terms.growth => Next::Return(Err(decline())),
-            _ if plan.could_wait && !tried.waiting_for_streams => Next::WaitForStreams,
+            _ if should_wait && !tried.waiting_for_streams => Next::WaitForStreams,
             Some((refused, refusal)) if growth >= *refused && growth != 0 => {
                 Next::Return(Err(refusal.clone()))
             }
@@ -298,6 +303,7 @@ unsafe impl Refill for Paged {
         if target != 0 {
             return released.map(drop);
         }
+        self.heap.with(|heap, _| heap.keeps_streams_apart = false);
         released.and(self.release_empty_reservations())
     }
 
