@@ -33,6 +33,9 @@ SECONDS_FOR_A_BATCH = 600
 MAY_WAIT = {"empty_cache", "replace_pool"}
 # The kinds of difference that show only when memory is short.
 OUT_OF_MEMORY, WAITS_FOR_ROOM, GETS_FURTHER = "out of memory", "waits for room", "gets further"
+# Whoever holds less meets the limit later, and that may be a worse moment: a stream has stalled,
+# or a capture is open, in which no allocator can wait. PyTorch had made its room before.
+LATE_WAIT, LATE_CAPTURE = "meets the limit later, at a stall", "meets it later, in a capture"
 FORK = multiprocessing.get_context("fork")
 
 
@@ -41,6 +44,11 @@ def hooks_can_run(program: Program) -> bool:
         return step[0] == "begin_capture" or (step[0] == "allocate" and step[-1] is not None)
 
     return program.bound != "fraction" and not any(map(is_private, program.steps))
+
+
+def is_in_capture(program: Program, step: int) -> bool:
+    names = [name for name, *_ in program.steps[: step + 1]]
+    return names.count("begin_capture") > names.count("end_capture")
 
 
 def run_batch(allocator: str, seeds: range) -> list[Outcome | None]:
@@ -85,11 +93,14 @@ def differences(
         yield "leak", end
     # A program that gets further under just one of PyTorch's allocators has luck, not a promise.
     failed_at = min(len(one.reads) for one in theirs)
-    if len(ours.reads) < failed_at:
-        yield OUT_OF_MEMORY, len(ours.reads)
+    retried_at = min(one.retried_at for one in theirs)
+    if (step := len(ours.reads)) < failed_at:
+        is_late = retried_at < step and is_in_capture(program, step)
+        yield LATE_CAPTURE if is_late else OUT_OF_MEMORY, step
     waited_at = min(failed_at, *(one.waited_at for one in theirs))
     if ours.waited_at < waited_at and program.steps[ours.waited_at][0] not in MAY_WAIT:
-        yield "hang" if program.bound == "nothing" else WAITS_FOR_ROOM, ours.waited_at
+        kind = LATE_WAIT if retried_at < ours.waited_at else WAITS_FOR_ROOM
+        yield "hang" if program.bound == "nothing" else kind, ours.waited_at
     if len(ours.reads) > (furthest := max(len(one.reads) for one in theirs)):
         yield GETS_FURTHER, furthest
 
@@ -98,8 +109,10 @@ def is_fault(allocator: str, kind: str) -> bool:
     if kind in (OUT_OF_MEMORY, WAITS_FOR_ROOM):
         # Where memory cannot move, any other placement than PyTorch's is sometimes the unlucky one.
         return allocator == "paged"
+    if kind in (LATE_WAIT, LATE_CAPTURE, GETS_FURTHER):
+        return False
     # `direct` is chosen for calling cudaFree each time, as PyTorch does with its cache off.
-    return kind != GETS_FURTHER and (allocator, kind) != ("direct", "hang")
+    return (allocator, kind) != ("direct", "hang")
 
 
 def check_is_free_of_races(program: Program, default: Outcome, expandable: Outcome) -> None:
@@ -156,11 +169,11 @@ def main() -> None:
         counted = [
             f"{kind} in {count}" for (own, kind), count in sorted(tally.items()) if own == name
         ]
-        print(f"{name}: {', '.join(counted) or 'no difference'}")
+        print(f"{name}: {'; '.join(counted) or 'no difference'}")
     if faults := [f"{name}: {kind}" for name, kind in tally if is_fault(name, kind)]:
         sys.exit(f"failed: {'; '.join(faults)}")
     for name in options.allocators:
-        if tally[name, OUT_OF_MEMORY] > tally[name, GETS_FURTHER]:
+        if tally[name, OUT_OF_MEMORY] + tally[name, LATE_CAPTURE] > tally[name, GETS_FURTHER]:
             sys.exit(f"failed: {name} runs out sooner than PyTorch more often than later")
 
 

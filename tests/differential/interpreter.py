@@ -23,8 +23,16 @@ class Outcome(NamedTuple):
     reads: list[int]
     # The first step in which the host waited for a stalled stream, or the number of steps.
     waited_at: int
+    # Likewise, the first in which PyTorch's own allocator emptied its cache to make room.
+    retried_at: int
     violations: int
     leaked_bytes: int
+
+
+def _retries() -> int:
+    if torch.cuda.get_allocator_backend() != "native":
+        return 0
+    return int(torch.cuda.memory_stats_as_nested_dict()["num_alloc_retries"])
 
 
 class Interpreter:
@@ -56,7 +64,7 @@ class Interpreter:
         violations, waits = driver.stand_in_violations(), driver.stand_in_tick()
         results, waited_at = (c_uint64 * len(program.steps))(), len(program.steps)
         self._bound(program.bound, program.room)
-        done = 0
+        done, retries, retried_at = 0, _retries(), len(program.steps)
         for name, *arguments in program.steps:
             self.result = ctypes.addressof(results) + 8 * done
             try:
@@ -66,10 +74,13 @@ class Interpreter:
             finally:
                 if driver.stand_in_tick() != waits:
                     waited_at = min(waited_at, done)
+            if name == "allocate" and done < retried_at and _retries() != retries:
+                retried_at = done
             done += 1
         self._finish(program)
         violations = driver.stand_in_violations() - violations
-        return Outcome(results[:done], waited_at, violations, driver.stand_in_used_bytes(0))
+        leaked_bytes = driver.stand_in_used_bytes(0)
+        return Outcome(results[:done], waited_at, retried_at, violations, leaked_bytes)
 
     def _bound(self, bound: str, room: int) -> None:
         if bound == "device":

@@ -36,6 +36,12 @@ pub extern "C" fn stowage_adaptor_capture_begin(
             Some(stream) => stream.0.clone(),
             None => device.pool.device().default_stream()?,
         };
+        // Idle memory cannot reach the graph later. Only pages can go without stalling the device.
+        for source in device.family.sources() {
+            if source.pool.name() == "paged" {
+                source.pool.trim_without_waiting()?;
+            }
+        }
         Ok(StowageAdaptorCapture {
             _guard: stream.guard_capture()?,
         })

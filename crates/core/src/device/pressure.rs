@@ -153,6 +153,10 @@ impl<R: Requester> Search<'_, R> {
 
     fn missing_bytes(&self) -> u64 {
         let account = self.account;
+        // An engine's own allocator empties its cache now, and later captures count on that room.
+        if account.device.tracks_all_work() {
+            return u64::MAX;
+        }
         let available = match self.refused_by() {
             Some(Refusal::Limit) => account.ledger.least_room(),
             _ => account.device.ledger(account.space).stored(),

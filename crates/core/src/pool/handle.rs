@@ -64,6 +64,11 @@ impl Pool {
         (self.device()).trim_patiently(|patience| pool.trim_to(target, patience), is_waiting)
     }
 
+    /// Gives back the idle memory that streams have already finished with.
+    pub fn trim_without_waiting(&self) -> Result<()> {
+        self.shared.trim_to(0, Duration::ZERO)
+    }
+
     /// Gives the pool an [idle timeout](crate::PoolBuilder::idle_timeout), unless it has one. It is
     /// for an adaptor that is handed a pool, and leaves the user's own setting in force.
     pub fn set_default_idle_timeout(&self, period: Duration) {
