@@ -31,6 +31,9 @@ BATCHES_AT_ONCE = 4
 SECONDS_FOR_A_BATCH = 600
 # PyTorch's allocator may wait for the device in these, whatever it holds.
 MAY_WAIT = {"empty_cache", "replace_pool"}
+if torch.__version__ < "2.16":
+    # It synchronizes the default stream there itself.
+    MAY_WAIT.add("begin_capture")
 # The kinds of difference that show only when memory is short.
 OUT_OF_MEMORY, WAITS_FOR_ROOM, GETS_FURTHER = "out of memory", "waits for room", "gets further"
 # Whoever holds less meets the limit later, and that may be a worse moment: a stream has stalled,

@@ -159,8 +159,11 @@ class Interpreter:
     def begin_capture(self, output: int, source: int) -> None:
         torch.cuda.set_stream(self.capturing)
         graph = self.graphs[output] = torch.cuda.CUDAGraph()
-        graph.capture_begin(capture_error_mode="relaxed")
-        self.open_graph = graph
+        try:
+            graph.capture_begin(capture_error_mode="relaxed")
+        finally:
+            # PyTorch 2.13 allocates once the capture has begun, and leaves it open if that fails.
+            self.open_graph = graph if torch.cuda.is_current_stream_capturing() else None
         torch.cuda._sleep(1)
         self.tensors[output] = self.tensors[source].clone().clone()
 

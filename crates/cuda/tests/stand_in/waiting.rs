@@ -112,6 +112,11 @@ fn an_engines_streams_keep_their_pages_once_the_device_has_fallen_behind() {
     driver.stall(streams[1].cuda_stream().unwrap(), false);
     assert_eq!(buffers_held_after_one_on(2), 3);
 
+    let odd_size = Request::new(SIZE / 4 + MIB / 2).stream(&streams[2]);
+    let packed = [(); 16].map(|()| pool.allocate(odd_size).unwrap());
+    assert_eq!(pool.held_bytes(), 2 * SIZE + 16 * packed[0].size());
+    drop(packed);
+
     device.set_limit(Space::Device, Some(3 * SIZE)).unwrap();
     assert!(buffers_held_after_one_on(3) <= 3);
     device.set_limit(Space::Device, None).unwrap();

@@ -194,6 +194,18 @@ impl Lanes {
         self.is_divided = self.streams().len() != 1;
     }
 
+    /// As [`gather`](Self::gather), with the clean ranges that other streams have gathered.
+    pub fn gather_from_all(&mut self, ranges: &mut Ranges, stream: StreamId) {
+        let clean = self.clean();
+        for other in self.streams[1..].iter_mut().filter(|own| own.id != stream) {
+            if std::mem::take(&mut other.has_clean_ends) {
+                split_off_clean_ends(ranges, other.open, clean);
+                self.is_divided = true;
+            }
+        }
+        self.gather(ranges, stream);
+    }
+
     /// Forgets the streams that have no ranges and are `gone`.
     pub fn forget(&mut self, ranges: &Ranges, gone: impl Fn(&StreamLanes) -> bool) {
         for at in (1..self.streams.len()).rev() {

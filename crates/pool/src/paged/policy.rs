@@ -109,6 +109,10 @@ impl Paged {
         let supply = &self.heap.supply;
         let is_tight = tried.growing.is_some();
         match is_tight {
+            // The rest of a stream's last piece then joins the addresses after it.
+            _ if heap.keeps_streams_apart => {
+                heap.lanes.gather_from_all(&mut heap.ranges, need.stream)
+            }
             true => heap.lanes.gather(&mut heap.ranges, need.stream),
             false => heap.lanes.gather_if_alone(&mut heap.ranges, need.stream),
         }
