@@ -272,6 +272,10 @@ fn spare_pages_are_idle_memory_of_their_pool() {
                 pool.trim().unwrap();
             }
             until(|| held(rig) == 2 * MIB);
+            // A step of the idle timer may keep the pool for a moment after it is dropped.
+            drop(kept);
+            pool.trim().unwrap();
+            until(|| held(rig) == 0);
         }
     });
 }
