@@ -32,16 +32,17 @@ pub extern "C" fn stowage_adaptor_capture_begin(
     capture: Option<&mut MaybeUninit<*mut StowageAdaptorCapture>>,
 ) -> StowageStatus {
     create(capture, "capture", || {
+        // Idle memory cannot reach the graph later. Only pages can go without stalling the device.
+        // An unknown stream's capture may have begun already, and a trim would void it.
+        for source in device.family.sources() {
+            if stream.is_some() && source.pool.name() == "paged" {
+                source.pool.trim_without_waiting()?;
+            }
+        }
         let stream = match stream {
             Some(stream) => stream.0.clone(),
             None => device.pool.device().default_stream()?,
         };
-        // Idle memory cannot reach the graph later. Only pages can go without stalling the device.
-        for source in device.family.sources() {
-            if source.pool.name() == "paged" {
-                source.pool.trim_without_waiting()?;
-            }
-        }
         Ok(StowageAdaptorCapture {
             _guard: stream.guard_capture()?,
         })
