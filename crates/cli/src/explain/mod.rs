@@ -3,6 +3,7 @@
 mod answer;
 mod diagnosis;
 mod findings;
+mod folder;
 mod growth;
 mod holders;
 mod json;
@@ -11,6 +12,8 @@ mod steps;
 mod why;
 
 pub use findings::Explanation;
+#[allow(unused_imports, reason = "for `stowage run --explain`")]
+pub use folder::explain_folder;
 
 use crate::args::parse_size;
 use crate::source::{self, Choice};
