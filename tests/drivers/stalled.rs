@@ -3,8 +3,8 @@
 use crate::{Backend, Stall, with_device};
 use std::thread::{scope, sleep};
 use std::time::Duration;
-use stowage_core::{Buffer, Device, ErrorKind, Executor, Request, Space, Stream};
-use stowage_pool::Policy;
+use stowage_core::{Buffer, Device, ErrorKind, Executor, Space, Stream};
+use stowage_pool::{Policy, Request};
 
 const SIZE: u64 = 8 << 20;
 /// Long enough for another thread to reach its wait.

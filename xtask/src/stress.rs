@@ -19,7 +19,7 @@ pub fn loom(sh: &Shell) -> Result<()> {
     let target = crate::target(sh).join("loom");
     let test = cmd!(
         sh,
-        "cargo test --package stowage-core --test loom --target-dir {target}"
+        "cargo test --package stowage-pool --test loom --target-dir {target}"
     );
     // The time goes into the search, and so into loom's own code.
     let test = test.env("CARGO_PROFILE_DEV_OPT_LEVEL", "2");

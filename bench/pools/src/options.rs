@@ -72,9 +72,9 @@ pub fn run(traces: &Traces) -> anyhow::Result<()> {
                         })?,
                         trace,
                     ),
-                    pass(policy.build(bounded)?, trace),
+                    pass(bounded.build(policy)?, trace),
                     pass(
-                        Pool::builder(&host()).build(|supply| policy.allocator(supply))?,
+                        Pool::builder(&host()).build_with(|supply| policy.allocator(supply))?,
                         trace,
                     ),
                 ],

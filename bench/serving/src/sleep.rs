@@ -36,9 +36,7 @@ fn measure(device: &Device) -> Result<[Row; 2]> {
         buffers[usize::from(value) - 1].fill(&stream, value)?;
     }
     let pinned = Pool::builder(device).space(Space::Pinned);
-    let mut source = pinned
-        .build(|supply| Policy::DIRECT.allocator(supply))?
-        .allocate(BYTES)?;
+    let mut source = pinned.build(Policy::DIRECT)?.allocate(BYTES)?;
     source.fill(&stream, 1)?;
     let (mut wake, mut copy, mut held) = (Duration::MAX, Duration::MAX, 0);
     for _ in 0..5 {

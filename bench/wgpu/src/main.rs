@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use std::time::Instant;
-use stowage_core::{Device, Pool, PoolBuilder, Request};
-use stowage_pool::Policy;
+use stowage_core::Device;
+use stowage_pool::{Policy, Pool, PoolBuilder, Request};
 use stowage_trace::{Event, Trace};
 use stowage_wgpu::{Wgpu, WgpuPool};
 use wgpu::MemoryHints;
@@ -98,7 +98,7 @@ impl Side {
             Source::Pool(max_idle) => {
                 let options = Pool::builder(&Device::new(Wgpu::new(&gpu)?)?);
                 let options = max_idle.into_iter().fold(options, PoolBuilder::max_idle);
-                Some(WgpuPool::new(&Policy::AUTO.build(options)?)?)
+                Some(WgpuPool::new(&options.build(Policy::AUTO)?)?)
             }
         };
         Ok(Self { gpu, pool, _queue })

@@ -6,7 +6,7 @@ use crate::{StowageDevice, StowageRequest};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use stowage::Admission;
-use stowage_core::fork::Mutex;
+use stowage_core::internal::Mutex;
 
 /// Memory that only one request's allocations draw on.
 #[derive(Debug)]

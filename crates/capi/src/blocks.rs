@@ -9,19 +9,19 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use stowage::allocator::Lock;
-use stowage::{BlockPool, BlockRef};
+use stowage::{BlockPool, SlabBlock};
 
 /// Blocks of one size with small ids, for kernels that take block tables.
 #[derive(Debug)]
 pub struct StowageBlocks {
     /// One element for each reference.
-    live: Lock<HashMap<u32, Vec<BlockRef>>>,
+    live: Lock<HashMap<u32, Vec<SlabBlock>>>,
     pool: BlockPool,
     streams: Arc<Streams>,
 }
 
 impl StowageBlocks {
-    fn block(&self, id: u32) -> Outcome<BlockRef> {
+    fn block(&self, id: u32) -> Outcome<SlabBlock> {
         live(
             self.live
                 .lock()
@@ -31,12 +31,12 @@ impl StowageBlocks {
         )
     }
 
-    fn keep(&self, block: BlockRef) {
+    fn keep(&self, block: SlabBlock) {
         self.live.lock().entry(block.id()).or_default().push(block);
     }
 }
 
-fn live(block: Option<BlockRef>, id: u32) -> Outcome<BlockRef> {
+fn live(block: Option<SlabBlock>, id: u32) -> Outcome<SlabBlock> {
     block.ok_or_else(|| invalid(format_args!("no live block has the id {id}")))
 }
 

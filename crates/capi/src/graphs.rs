@@ -34,9 +34,9 @@ pub unsafe extern "C" fn stowage_graph_pool_begin(
         let capture = match (shared, scope::source(&device.source).pool.budget()) {
             (Some(shared), _) => shared.0.reopen(&stream),
             (None, None) => Policy::AUTO.capture(&stream),
-            (None, Some(budget)) => {
-                Pool::builder_in(&budget).capture(&stream, |supply| Policy::AUTO.allocator(supply))
-            }
+            (None, Some(budget)) => Pool::builder(budget.device())
+                .within(&budget)
+                .capture(Policy::AUTO, &stream),
         };
         device.captures.insert(handle, Arc::new(capture?));
         Ok(())

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 use stowage::Growable;
-use stowage_core::fork::Mutex;
+use stowage_core::internal::Mutex;
 
 /// A buffer that grows and shrinks at a fixed address. Only its present size and its backed ranges
 /// may be touched.

@@ -5,8 +5,8 @@ use crate::stall::{NO_STALL, Stall};
 use crate::watched::{Counts, Watched};
 use std::sync::Arc;
 use std::time::Duration;
-use stowage_core::{Buffer, Device, Executor, Pool, Result, Space, Stream};
-use stowage_pool::Policy;
+use stowage_core::{Buffer, Device, Executor, Result, Space, Stream};
+use stowage_pool::{Policy, Pool};
 
 pub(crate) const MIB: u64 = 1 << 20;
 

@@ -1,34 +1,41 @@
-//! The traits, devices, limits, streams and buffers of Stowage.
+//! The traits, devices, limits, streams, pages and buffers of Stowage.
 //!
-//! Programs depend on the `stowage` crate, which re-exports this one. A request goes from a
-//! [`Pool`] to its [`Allocator`] (reuse), to a [`Supply`] (limits), to an [`Executor`] (driver).
+//! Programs depend on the `stowage` crate, which re-exports this one. A request goes from a pool to
+//! its [`Allocator`] (reuse), to a [`Supply`] (limits), to an [`Executor`] (driver).
 //!
-//! The modules are floors, each using only those before it: `sync`, `driver`, `device`, `pool`.
+//! Each module uses only those before it: `sync`, `driver`, `device`, `pages`, `allocator`, `buffer`.
+#![allow(missing_debug_implementations, reason = "of the types in `internal`")]
 
+mod allocator;
+mod buffer;
 mod device;
 mod driver;
-mod pool;
+mod pages;
 mod sync;
 
+pub use allocator::{Allocator, Block, Idle, Need, Span, SpanState};
+pub use buffer::{Buffer, RawBuffer, SharedBuffer};
 pub use device::{
-    AddressSpace, Awake, Budget, Charge, Contents, Device, Evictor, Mark, Metrics, Pressure,
-    Region, SleepableBudget, Stream, StreamEvent, StreamId, Supply, Usage,
+    Budget, CaptureGuard, Charge, Device, Evictor, Mark, Metrics, Pressure, Stream, StreamEvent,
+    StreamId, Usage,
 };
 pub use driver::{
     Cause, DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout, ImageObject,
     OutOfMemory, Paging, Piece, Result, Size, Space, TexelFormat, Textures, Transfers,
     VirtualMemory,
 };
-pub use pool::{
-    Admission, Allocator, Array, Block, BlockPool, BlockRef, Buffer, Cache, Capture, CaptureGuard,
-    Event, Growable, Idle, IdleImage, Image, Need, Observer, Pool, PoolBuilder, RawBuffer, Request,
-    Reservation, SharedBuffer, Span, SpanState, Stats,
-};
+pub use pages::{AddressSpace, Awake, Contents, Region, SleepableBudget, Supply};
 pub use sync::{Lock, LockGuard};
 
-/// What Stowage's other crates need to survive a fork. Any release may change it.
+/// What Stowage's other crates are built on. It checks nothing, and any release may change it.
 #[doc(hidden)]
-pub mod fork {
-    pub use crate::device::{ForkCheck, Mutex};
-    pub use crate::sync::Process;
+pub mod internal {
+    pub use crate::buffer::{Notes, Owner, Parent};
+    pub use crate::device::{
+        Account, Activity, Ask, Breakdown, Client, Coverage, DeviceCore, ForkCheck, Ledger, Mutex,
+        Requester, StreamQueue, obtain, obtain_by, sum_by_name,
+    };
+    pub use crate::driver::{MAX_SIZE, Native, Refusal, Texels, Transfer};
+    pub use crate::pages::RegionCore;
+    pub use crate::sync::{Process, background, wait_until};
 }

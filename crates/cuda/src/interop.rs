@@ -49,7 +49,7 @@ impl Cuda {
     /// work that the context had at the free has finished, on any stream. Engines' adaptors call it.
     ///
     /// Asking about that work voids any capture in the context. So Stowage must hear of each one:
-    /// by a [`Capture`](stowage_core::Capture), by [`Stream::guard_capture`], or because the stream
+    /// by a `Capture`, by [`Stream::guard_capture`], or because the stream
     /// is [watched](Self::watch_for_captures).
     pub fn track_all_work(device: &Device) -> Result<()> {
         let all_work = CudaStream::all_work(&Self::of(device)?.context);

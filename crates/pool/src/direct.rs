@@ -1,6 +1,6 @@
 //! A region for each buffer, given back as soon as its stream has finished with it.
 
-use crate::heap::{Heap, SharedHeap, check};
+use crate::arena::{Heap, SharedHeap, check};
 use crate::ranges::{NodeId, Spares};
 use std::time::Duration;
 use stowage_core::{Allocator, Block, Idle, Need, Region, Result, Span, Supply};
@@ -34,7 +34,7 @@ impl Direct {
         }
         self.heap.with(|heap, in_use| {
             let spare = heap
-                .candidates(need, crate::heap::Effort::LastResort)
+                .candidates(need, crate::arena::Effort::LastResort)
                 .next()?;
             let range = *heap.ranges.get(spare);
             if range.size > most {
@@ -136,6 +136,6 @@ unsafe impl Allocator for Direct {
     }
 
     fn spans(&self) -> Vec<Span> {
-        (self.heap).look(|heap, _| heap.spans(|_| None, |free| vec![(free.offset, free.size)]))
+        (self.heap).look(|heap, _| heap.spans(|free| vec![(free.offset, free.size)]))
     }
 }

@@ -1,7 +1,7 @@
 //! A region for each buffer, cached whole for the next request of about its size.
 
+use crate::arena::check;
 use crate::direct::{Direct, largest_serving};
-use crate::heap::check;
 use std::time::Duration;
 use stowage_core::{Allocator, Block, Idle, Need, Result, Span, Supply};
 

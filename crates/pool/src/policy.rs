@@ -1,15 +1,12 @@
 //! Choosing a built-in pool at run time.
 
-use crate::bfc::Bfc;
+use crate::arenas::Arenas;
 use crate::direct::Direct;
 use crate::free_list::FreeList;
-use crate::hybrid::Hybrid;
-use crate::paged::Paged;
+use crate::front::{Capture, Pool, PoolBuilder, Source};
 use std::fmt;
 use std::str::FromStr;
-use stowage_core::{
-    Allocator, Budget, Capture, Device, Error, ErrorKind, Pool, PoolBuilder, Result, Stream, Supply,
-};
+use stowage_core::{Allocator, Budget, Device, Error, ErrorKind, Result, Stream, Supply};
 
 /// A built-in pooling policy, with its options.
 ///
@@ -79,63 +76,54 @@ impl Policy {
         }
     }
 
-    /// Makes the allocator, for [`PoolBuilder::build`](stowage_core::PoolBuilder::build) or to wrap.
+    /// Makes the allocator, for one of the caller's to wrap.
     pub fn allocator(self, supply: Supply) -> Result<Box<dyn Allocator>> {
-        Ok(match self.0 {
-            Kind::Direct => Box::new(Direct::new(supply, 0)),
-            Kind::FreeList { max_cached } => Box::new(FreeList::new(supply, max_cached)),
-            Kind::Bfc { preallocate: 0 } if supply.device().info().free_may_wait => {
-                Box::new(Hybrid::with_small_requests_apart(supply)?)
-            }
-            Kind::Bfc { preallocate } => Box::new(Bfc::allocator(supply, preallocate)?),
-            Kind::Auto if supply.paging().is_none() => Self::BFC.allocator(supply)?,
-            Kind::Paged | Kind::Auto if needs_hybrid(supply.device()) => {
-                Box::new(Hybrid::with_textures_apart(supply)?)
-            }
-            Kind::Paged | Kind::Auto => Box::new(Paged::allocator(supply)?),
+        Ok(match self.source(supply)? {
+            Source::Arenas(arenas) => Box::new(*arenas),
+            Source::Other(allocator) => allocator,
         })
     }
 
-    /// Makes a pool with a builder's options. It is a little faster than one that is built on
-    /// [`allocator`](Self::allocator), whose box costs each request a call.
-    pub fn build(self, builder: PoolBuilder) -> Result<Pool> {
-        match self.0 {
-            Kind::Bfc { preallocate: 0 } if builder.device().info().free_may_wait => {
-                builder.build(Hybrid::with_small_requests_apart)
+    fn source(self, supply: Supply) -> Result<Source> {
+        let arenas = match self.0 {
+            Kind::Direct => return Ok(Source::Other(Box::new(Direct::new(supply, 0)))),
+            Kind::FreeList { max_cached } => {
+                return Ok(Source::Other(Box::new(FreeList::new(supply, max_cached))));
             }
-            Kind::Bfc { preallocate } => {
-                builder.build(|supply| Bfc::allocator(supply, preallocate))
-            }
-            Kind::Paged if needs_hybrid(builder.device()) => {
-                builder.build(Hybrid::with_textures_apart)
-            }
-            Kind::Paged => builder.build(Paged::allocator),
-            Kind::Auto => match Self::PAGED.build(builder.clone()) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => Self::BFC.build(builder),
-                built => built,
-            },
-            Kind::Direct | Kind::FreeList { .. } => builder.build(|supply| self.allocator(supply)),
-        }
+            Kind::Bfc { preallocate } => Arenas::bfc(supply, preallocate),
+            Kind::Auto if supply.paging().is_none() => Arenas::bfc(supply, 0),
+            Kind::Paged | Kind::Auto => Arenas::paged(supply),
+        };
+        Ok(Source::Arenas(Box::new(arenas?)))
     }
 
-    /// Makes a pool of a device's own memory, with no other option.
+    /// Makes a pool of a device's own memory. [`Pool::builder`] has more options.
     pub fn pool(self, device: &Device) -> Result<Pool> {
-        self.build(Pool::builder(device))
+        Pool::builder(device).build(self)
     }
 
-    /// Makes a pool within a budget, with no other option.
+    /// The same, within a budget.
     pub fn pool_in(self, budget: &Budget) -> Result<Pool> {
-        self.build(Pool::builder_in(budget))
+        Pool::builder(budget.device()).within(budget).build(self)
     }
 
     /// Opens a capture of `stream`, whose memory is pooled by this policy.
     pub fn capture(self, stream: &Stream) -> Result<Capture> {
-        Pool::builder(stream.device()).capture(stream, |supply| self.allocator(supply))
+        Pool::builder(stream.device()).capture(self, stream)
     }
 }
 
-fn needs_hybrid(device: &Device) -> bool {
-    device.info().paging.is_some_and(|paging| !paging.textures)
+impl PoolBuilder {
+    /// Makes the pool, with a built-in policy.
+    pub fn build(self, policy: Policy) -> Result<Pool> {
+        self.build_from(|supply| policy.source(supply))
+    }
+
+    /// Opens a capture of `stream` on a new pool. It first trims the device's pools, since their
+    /// idle memory could not reach the capture later.
+    pub fn capture(self, policy: Policy, stream: &Stream) -> Result<Capture> {
+        Capture::on_new_pool(self, stream, |supply| policy.source(supply))
+    }
 }
 
 impl FromStr for Policy {

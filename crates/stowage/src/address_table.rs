@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 use stowage_core::Lock;
-use stowage_core::fork::Process;
+use stowage_core::internal::Process;
 
 /// Enough that threads seldom meet at one.
 const SHARDS: usize = 256;
@@ -244,9 +244,12 @@ mod tests {
     #[test]
     fn an_observer_may_use_the_table() {
         struct Looks(Arc<AddressTable>);
-        impl crate::Observer for Looks {
-            fn observe(&self, event: crate::Event<'_>) {
-                assert!(self.0.len() == usize::from(matches!(event, crate::Event::Use { .. })));
+        impl crate::allocator::Observer for Looks {
+            fn observe(&self, event: crate::allocator::Event<'_>) {
+                assert!(
+                    self.0.len()
+                        == usize::from(matches!(event, crate::allocator::Event::Use { .. }))
+                );
             }
         }
         let (device, table) = (
@@ -254,7 +257,7 @@ mod tests {
             Arc::default(),
         );
         let builder = Pool::builder(&device).observer(Arc::new(Looks(Arc::clone(&table))));
-        let pool = Policy::BFC.build(builder).unwrap();
+        let pool = builder.build(Policy::BFC).unwrap();
         let address = table.insert(pool.allocate(64).unwrap()).unwrap();
         table
             .use_on(address, &device.create_stream().unwrap())

@@ -109,7 +109,7 @@ impl PlatformBuilder {
         ordinal: u32,
         make: impl FnOnce(Supply) -> Result<A> + 'static,
     ) -> Self {
-        let build = |options: PoolBuilder| options.build(make);
+        let build = |options: PoolBuilder| options.build_with(make);
         self.allocators
             .insert(ordinal, Choice::Own(Box::new(build)));
         self
@@ -147,7 +147,7 @@ impl PlatformBuilder {
                 .idle_timeout()
                 .into_iter()
                 .fold(options, PoolBuilder::idle_timeout);
-            let pinned = Policy::BFC.build(options.clone().space(Space::Pinned))?;
+            let pinned = options.clone().space(Space::Pinned).build(Policy::BFC)?;
             let options = chosen
                 .max_idle()
                 .into_iter()
@@ -163,7 +163,7 @@ impl PlatformBuilder {
             let options = recorded(options, &chosen, ordinals.len() > 1)?;
             let pool = match choice {
                 Some(Choice::Own(build)) => build(options.clone()),
-                _ => policy.build(options.clone()),
+                _ => options.clone().build(policy),
             };
             members.push(Member {
                 ordinal,

@@ -68,27 +68,26 @@ pub use address_table::AddressTable;
 pub use allocator::Supply;
 pub use backend::Backend;
 pub use builder::PlatformBuilder;
-#[doc(no_inline)]
-pub use bytemuck::Pod;
 pub use platform::Platform;
 pub use stowage_core::{
-    Admission, Array, Awake, BlockPool, BlockRef, Budget, Buffer, Capture, CaptureGuard, Cause,
-    Charge, Contents, Device, DeviceInfo, Error, ErrorKind, Event, Evictor, Growable, Holder,
-    Image, ImageDesc, ImageLayout, Metrics, Observer, OutOfMemory, Pool, PoolBuilder, Pressure,
-    RawBuffer, Request, Reservation, Result, SharedBuffer, Size, SleepableBudget, Space, Span,
-    SpanState, Stats, Stream, StreamEvent, StreamId, TexelFormat, Usage,
+    Awake, Budget, Buffer, CaptureGuard, Cause, Charge, Contents, Device, DeviceInfo, Error,
+    ErrorKind, Evictor, Holder, Metrics, OutOfMemory, Pressure, RawBuffer, Result, SharedBuffer,
+    Size, SleepableBudget, Space, Span, SpanState, Stream, StreamEvent, StreamId, Usage,
 };
 #[cfg(feature = "cuda")]
 #[doc(inline)]
 pub use stowage_cuda as cuda;
-pub use stowage_host::{Dry, Host, HostMemory, Lagging};
+pub use stowage_host::{Dry, Host, Lagging};
 #[cfg(feature = "opencl")]
 #[doc(inline)]
 pub use stowage_opencl as opencl;
 #[cfg(feature = "plan")]
 #[doc(inline)]
 pub use stowage_plan as plan;
-pub use stowage_pool::Policy;
+pub use stowage_pool::{
+    Admission, Array, BlockPool, Capture, Growable, Policy, Pool, PoolBuilder, Request,
+    Reservation, SlabBlock, Stats,
+};
 #[cfg(feature = "tensor")]
 #[doc(inline)]
 pub use stowage_tensor as tensor;
@@ -99,18 +98,21 @@ pub use stowage_trace as trace;
 #[doc(inline)]
 pub use stowage_vulkan as vulkan;
 
-/// For those who write a pooling policy, or wrap one.
+/// For those who write a pooling policy, wrap one, or observe a pool.
 pub mod allocator {
     pub use stowage_core::{
-        AddressSpace, Allocator, Block, Cache, Idle, Lock, LockGuard, Mark, Need, Region, Supply,
+        AddressSpace, Allocator, Block, Idle, Lock, LockGuard, Mark, Need, Region, Supply,
     };
+    pub use stowage_pool::{Cache, Event, Observer};
 }
 
 /// For those who write a backend.
 pub mod executor {
     pub use stowage_core::{
-        Executor, ImageObject, Paging, Piece, Textures, Transfers, VirtualMemory,
+        Executor, ImageDesc, ImageLayout, ImageObject, Paging, Piece, TexelFormat, Textures,
+        Transfers, VirtualMemory,
     };
+    pub use stowage_host::HostMemory;
 }
 
 /// The conformance suite for backends, a strict mock device, and a counting allocator.

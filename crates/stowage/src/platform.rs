@@ -112,7 +112,7 @@ impl Platform {
     pub fn budget(&self, ordinal: u32, name: &str, limit: u64) -> Result<Pool> {
         let member = self.member(ordinal)?;
         let budget = member.pool.device().budget(name, limit)?;
-        member.policy.build(member.options.clone().within(&budget))
+        member.options.clone().within(&budget).build(member.policy)
     }
 
     /// As [`budget`](Self::budget), for one that can sleep.
@@ -125,8 +125,10 @@ impl Platform {
         let member = self.member(ordinal)?;
         let budget = member.pool.device().sleepable_budget(name, limit)?;
         let pool = member
-            .policy
-            .build(member.options.clone().within(&budget))?;
+            .options
+            .clone()
+            .within(&budget)
+            .build(member.policy)?;
         Ok((budget, pool))
     }
 

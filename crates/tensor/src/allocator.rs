@@ -1,11 +1,13 @@
 //! From a tensor's description to a pool's memory.
 
 use crate::idle_images::IdleImages;
+use crate::image::Image;
 use crate::storage::Storage;
 use crate::{DType, Tensor, TensorDesc, invalid, unsupported};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use stowage_core::{Buffer, Image, Pool, Request, Result, Space};
+use stowage_core::{Buffer, Result, Space};
+use stowage_pool::{Pool, Request};
 
 const DEFAULT_MAX_IDLE_IMAGE_BYTES: u64 = 256 << 20;
 

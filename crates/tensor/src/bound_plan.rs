@@ -1,8 +1,9 @@
 //! A plan's arenas as device memory.
 
 use crate::{DType, Tensor, TensorAllocator, TensorDesc, View, invalid, too_large};
-use stowage_core::{Buffer, Error, Request, Result, Size};
+use stowage_core::{Buffer, Error, Result, Size};
 use stowage_plan::{Plan, Planner};
+use stowage_pool::Request;
 
 /// A [`Plan`] with memory behind it. Handing out a tensor makes no call to the pool.
 ///

@@ -3,11 +3,13 @@
 //! Only the same format, width and height match. Growing an image to serve two shapes would make a
 //! wide one and a tall one into a square.
 
+use crate::image::{IdleImage, Image};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use stowage_core::{Cache, IdleImage, Image, ImageDesc, Lock, Pool, Result, Stream};
+use stowage_core::{ImageDesc, Lock, Result, Stream};
+use stowage_pool::{Cache, Pool};
 
 /// Keeps the search short, and the driver's objects few.
 const MOST_IMAGES: usize = 1024;

@@ -27,12 +27,14 @@ mod desc;
 mod dlpack;
 mod dtype;
 mod idle_images;
+mod image;
 mod scope;
 mod slices;
 mod storage;
 mod tensor;
 mod view;
 
+pub use crate::image::Image;
 pub use allocator::TensorAllocator;
 #[cfg(feature = "plan")]
 pub use bound_plan::BoundPlan;
@@ -41,7 +43,7 @@ pub use dlpack::DlPack;
 pub use dtype::DType;
 pub use scope::Scope;
 pub use storage::BufferRef;
-pub use stowage_core::{Image, ImageDesc, ImageLayout, TexelFormat};
+pub use stowage_core::{ImageDesc, ImageLayout, TexelFormat};
 pub use tensor::Tensor;
 pub use view::View;
 

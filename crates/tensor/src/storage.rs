@@ -9,7 +9,7 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::Arc;
-use stowage_core::fork::ForkCheck;
+use stowage_core::internal::ForkCheck;
 use stowage_core::{Buffer, Device, Result};
 
 #[derive(Debug)]

@@ -1,11 +1,12 @@
 //! A tensor, and moving its elements.
 
+use crate::image::Image;
 use crate::storage::Storage;
 use crate::{BufferRef, TensorDesc, invalid, unsupported};
 use bytemuck::Pod;
 use std::fmt;
 use std::sync::Arc;
-use stowage_core::{Buffer, Device, Error, ErrorKind, Image, Result, Size, Stream};
+use stowage_core::{Buffer, Device, Error, ErrorKind, Result, Size, Stream};
 
 /// Elements in a buffer or a texture. The memory is freed with the last of its views.
 ///

@@ -1,9 +1,10 @@
 //! Another shape, type, offset or scope over the same bytes.
 
 use crate::desc::is_dense;
+use crate::image::Image;
 use crate::{Tensor, TensorDesc, invalid, unsupported};
 use std::sync::Arc;
-use stowage_core::{Error, Image, ImageDesc, Result, Stream};
+use stowage_core::{Error, ImageDesc, Result, Stream};
 
 /// The options of [`Tensor::view_with`].
 #[derive(Debug, Clone, Copy, Default)]

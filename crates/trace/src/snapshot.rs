@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
-use stowage_core::{Pool, Size, SpanState};
+use stowage_core::{Size, SpanState};
+use stowage_pool::Pool;
 
 use crate::error::excerpt;
 use crate::{Error, Format, Trace, TraceBuilder};

@@ -9,7 +9,8 @@ use crate::executor::Wgpu;
 use crate::heap::{Heap, create_buffer};
 use ash::vk;
 use std::sync::Arc;
-use stowage_core::{Buffer, Error, ErrorKind, Pool, Request, Result};
+use stowage_core::{Buffer, Error, ErrorKind, Result};
+use stowage_pool::{Pool, Request};
 use wgpu::{
     BufferDescriptor, BufferUsages as Usages, BufferUses as Uses, COPY_BUFFER_ALIGNMENT as WORD,
 };

@@ -6,7 +6,8 @@ use crate::import::import;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use stowage_core::{Device, Evictor, Pool, Request, Result};
+use stowage_core::{Device, Evictor, Result};
+use stowage_pool::{Pool, Request};
 use wgpu::{BufferDescriptor, PollError, PollStatus, wgt::PollType};
 
 /// How often a request that waits for submissions looks whether one has freed anything.

@@ -3,7 +3,8 @@
 use crate::check::{Check, Stop, noise, same_bytes};
 use crate::rig::{MIB, Rig, holds, holds_only};
 use std::ops::Range;
-use stowage_core::{Buffer, ErrorKind, Pool, Request, Space, Stream};
+use stowage_core::{Buffer, ErrorKind, Space, Stream};
+use stowage_pool::{Pool, Request};
 
 const SIZE: u64 = 4099;
 /// Offsets and lengths with each kind of ragged start and end. Drivers favour multiples of four.
@@ -107,7 +108,7 @@ pub fn pinned_memory_stages_both_ways(rig: &Rig) -> Check {
     let request = Request::new(SIZE).stream(&stream);
     let staging = Pool::builder(&rig.device)
         .space(Space::Pinned)
-        .build(|supply| rig.policy.allocator(supply))
+        .build(rig.policy)
         .and_then(|pinned| Ok((pinned.allocate(request)?, pinned.allocate(request)?)));
     let (mut up, mut down) = match staging {
         Err(error) if error.kind() == ErrorKind::Unsupported => {

@@ -2,7 +2,8 @@
 
 use crate::check::{Check, refused};
 use crate::rig::{MIB, Rig};
-use stowage_core::{ErrorKind, Request};
+use stowage_core::ErrorKind;
+use stowage_pool::Request;
 
 pub fn the_limit_holds_and_frees_make_room(rig: &Rig) -> Check {
     rig.limit_to_units(3)?;

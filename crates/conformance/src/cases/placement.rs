@@ -2,7 +2,8 @@
 
 use crate::check::{Check, refused};
 use crate::rig::{MIB, Rig, holds_only};
-use stowage_core::{Buffer, ErrorKind, Request};
+use stowage_core::{Buffer, ErrorKind};
+use stowage_pool::Request;
 
 /// The buffer's address or, without one, its offset.
 fn place(buffer: &Buffer) -> u64 {

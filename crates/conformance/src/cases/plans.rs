@@ -2,8 +2,8 @@
 
 use crate::check::{Check, Stop, noise, same_bytes};
 use crate::rig::Rig;
-use stowage_core::Request;
 use stowage_plan::{Buffer, Planner};
+use stowage_pool::Request;
 use stowage_tensor::{BoundPlan, TensorAllocator};
 
 pub fn planned_tensors_keep_their_values_while_live(rig: &Rig) -> Check {

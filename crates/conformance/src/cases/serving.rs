@@ -2,7 +2,8 @@
 
 use crate::check::{Check, noise, refused};
 use crate::rig::{MIB, Rig, holds, holds_only};
-use stowage_core::{Contents, ErrorKind, Request, Space};
+use stowage_core::{Contents, ErrorKind, Space};
+use stowage_pool::Request;
 
 fn check_nothing_is_held(rig: &Rig) -> Check {
     rig.device.trim()?;

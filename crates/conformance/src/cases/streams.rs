@@ -3,7 +3,8 @@
 use crate::check::{Check, noise, refused};
 use crate::rig::{Rig, holds, holds_only};
 use crate::stall::{BRIEFLY, UNTIL_DROPPED};
-use stowage_core::{ErrorKind, Request};
+use stowage_core::ErrorKind;
+use stowage_pool::Request;
 
 const SIZE: u64 = 64 << 10;
 

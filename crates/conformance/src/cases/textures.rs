@@ -3,8 +3,8 @@
 use crate::check::{Check, need, refused, same_bytes};
 use crate::rig::{MIB, Rig};
 use crate::stall::{BRIEFLY, UNTIL_DROPPED};
-use stowage_core::{ErrorKind, Request, Stream};
-use stowage_pool::Policy;
+use stowage_core::{ErrorKind, Stream};
+use stowage_pool::{Policy, Request};
 use stowage_tensor::{DType, Scope, Tensor, TensorAllocator, TensorDesc, View};
 
 const FLOATS: [DType; 2] = [DType::F16, DType::F32];

@@ -4,7 +4,7 @@ use crate::check::Check;
 use crate::rig::{Rig, holds_only};
 use std::panic::resume_unwind;
 use std::thread::{ScopedJoinHandle, scope};
-use stowage_core::{Pool, Request};
+use stowage_pool::{Pool, Request};
 
 fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))

@@ -1,19 +1,21 @@
 //! What one pool's memory is charged to, and what may keep it from being released.
 
+use super::budget::{Budget, Charge};
 use super::gate::Gate;
-use super::handle::Device;
+use super::handle::{Device, DeviceCore};
 use super::ledger::{Ledger, Promise};
 use crate::driver::{Error, ErrorKind, MAX_SIZE, Paging, Refusal, Result, Size, Space};
-use crate::sync::Backoff;
+use crate::sync::wait_until;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// An idle driver takes memory back well within this. Only a request at the limit waits for it.
 const PATIENCE_FOR_RELEASES: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
-pub(crate) struct Account {
+#[doc(hidden)]
+pub struct Account {
     pub device: Device,
     pub space: Space,
     pub ledger: Arc<Ledger>,
@@ -36,6 +38,34 @@ impl Account {
             pages: Arc::default(),
             is_for_graphs: false,
         }
+    }
+
+    /// For a pool of a device, or of one of its budgets.
+    pub fn open(device: &Device, space: Space, budget: Option<&Budget>) -> Self {
+        let parent = budget.map_or(device.ledger(space), |budget| &budget.ledger);
+        Self::new(device, space, parent)
+    }
+
+    #[inline]
+    pub fn core(&self) -> &DeviceCore {
+        &self.device.0
+    }
+
+    pub fn budget(&self) -> Option<Budget> {
+        (self.parent.budget.is_some()).then(|| Budget {
+            device: self.device.clone(),
+            ledger: self.parent.clone(),
+        })
+    }
+
+    pub fn charge(&self, bytes: u64) -> Result<Charge> {
+        self.device.charge_to(&self.ledger, bytes)
+    }
+
+    /// The bytes of its space that lie in the device's page store.
+    #[inline]
+    pub fn stored_bytes(&self) -> u64 {
+        self.device.ledger(self.space).stored()
     }
 
     pub fn round_size(&self, size: u64) -> u64 {
@@ -66,7 +96,7 @@ impl Account {
 
     /// Charges `bytes` before the driver is asked for them. Memory that has come off the ledgers but
     /// has yet to reach the driver must fit under the device's limit too.
-    pub fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
+    pub(crate) fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
         let device = &self.device.0;
         if self.space == Space::Device {
             self.ledger.check_room(bytes)?;
@@ -77,12 +107,7 @@ impl Account {
             0 => true,
             leaving => leaving <= whole.room(),
         };
-        if fits() {
-            return Ok(promise);
-        }
-        let start = Instant::now();
-        Backoff::until(|| fits() || start.elapsed() > PATIENCE_FOR_RELEASES);
-        if fits() {
+        if wait_until(PATIENCE_FOR_RELEASES, fits) {
             return Ok(promise);
         }
         // No free will tell a waiting request when to try again.

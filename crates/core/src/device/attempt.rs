@@ -16,11 +16,8 @@ impl<T, F: Fn() -> Result<T>> Requester for Attempt<F> {
 }
 
 /// Calls `attempt` until it has room, as a pool's request would.
-pub(crate) fn obtain_by<T>(
-    account: &Account,
-    ask: Ask<'_>,
-    attempt: impl Fn() -> Result<T>,
-) -> Result<T> {
+#[doc(hidden)]
+pub fn obtain_by<T>(account: &Account, ask: Ask<'_>, attempt: impl Fn() -> Result<T>) -> Result<T> {
     let may_go_first = ask.size <= account.ledger.fast_path_ceiling();
     let refusal = match may_go_first.then(&attempt) {
         Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory => Some(error),

@@ -34,7 +34,7 @@ impl Device {
         )
     }
 
-    pub(super) fn add_budget(&self, ledger: Arc<Ledger>, limit: u64) -> Result<Budget> {
+    pub(crate) fn add_budget(&self, ledger: Arc<Ledger>, limit: u64) -> Result<Budget> {
         let budget = Budget {
             device: self.clone(),
             ledger,

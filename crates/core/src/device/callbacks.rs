@@ -75,12 +75,12 @@ impl Callbacks {
     }
 }
 
-pub(super) fn is_in_callback() -> bool {
+pub(crate) fn is_in_callback() -> bool {
     DEADLINE.get().is_some()
 }
 
 /// Shortens a wait inside a callback to the time that its request has left.
-pub(super) fn within_deadline(wait: Duration) -> Duration {
+pub(crate) fn within_deadline(wait: Duration) -> Duration {
     let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
     DEADLINE
         .get()

@@ -10,7 +10,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 /// Something that holds a device's memory, and can be asked about it or to give some back.
-pub(crate) trait Client: Send + Sync {
+#[doc(hidden)]
+pub trait Client: Send + Sync {
     fn ledger(&self) -> &Ledger;
     fn trim(&self, target: u64, patience: Duration) -> Result<()>;
     fn activity(&self) -> Activity;
@@ -25,14 +26,26 @@ pub(crate) trait Client: Send + Sync {
 
 /// The figures that are read without a lock.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Activity {
+#[doc(hidden)]
+pub struct Activity {
     pub live_bytes: u64,
     pub allocations: u64,
     pub frees: u64,
 }
 
+impl std::iter::Sum for Activity {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, one| Self {
+            live_bytes: sum.live_bytes + one.live_bytes,
+            allocations: sum.allocations + one.allocations,
+            frees: sum.frees + one.frees,
+        })
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct Breakdown {
+#[doc(hidden)]
+pub struct Breakdown {
     pub live_bytes: u64,
     pub named_bytes: u64,
     pub pending_bytes: u64,
@@ -49,31 +62,30 @@ impl Breakdown {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Coverage {
+#[doc(hidden)]
+pub enum Coverage {
     All,
     /// Only the largest few, in a time that does not grow with the number of names.
     Largest,
 }
 
 /// Largest first.
-pub(crate) fn sum_by_name(holders: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
+#[doc(hidden)]
+pub fn sum_by_name(holders: impl IntoIterator<Item = Holder>) -> Vec<Holder> {
     let mut totals = BTreeMap::<String, (u64, u64)>::new();
     for holder in holders {
         let total = totals.entry(holder.name).or_default();
         *total = (total.0 + holder.bytes, total.1 + holder.buffers);
     }
-    let holder = |(name, (bytes, buffers))| Holder {
-        name,
-        bytes,
-        buffers,
-    };
+    let holder = |(name, (bytes, buffers))| Holder::new(name, bytes, buffers);
     let mut holders: Vec<_> = totals.into_iter().map(holder).collect();
     holders.sort_by_key(|holder| Reverse(holder.bytes));
     holders
 }
 
 /// It holds them weakly, and keeps each one's [`Ledger::fast_path_ceiling`] right.
-pub(crate) struct Clients {
+#[doc(hidden)]
+pub struct Clients {
     largest_region: u64,
     state: Lock<State>,
 }
@@ -122,14 +134,7 @@ impl Clients {
     }
 
     pub fn activity(&self, ledger: &Ledger) -> Activity {
-        let add = |sum: Activity, one: Activity| Activity {
-            live_bytes: sum.live_bytes + one.live_bytes,
-            allocations: sum.allocations + one.allocations,
-            frees: sum.frees + one.frees,
-        };
-        (self.under(ledger).iter())
-            .map(|client| client.activity())
-            .fold(Activity::default(), add)
+        (self.under(ledger).iter().map(|client| client.activity())).sum()
     }
 
     pub fn holders(&self, ledger: &Ledger, coverage: Coverage) -> Vec<Holder> {

@@ -7,11 +7,12 @@ use crate::sync::{AtomicU64, Process};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
-pub(crate) struct Connection {
+#[doc(hidden)]
+pub struct Connection {
     pub info: DeviceInfo,
     pub largest_region: u64,
     pub clients: Clients,
-    pub meter: Meter,
+    pub(crate) meter: Meter,
     process: Process,
     lost: OnceLock<Error>,
     progress: AtomicU64,

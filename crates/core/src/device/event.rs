@@ -29,7 +29,8 @@ impl Stream {
         self.order_after_marks(&[event.mark])
     }
 
-    pub(crate) fn order_after_marks(&self, marks: &[Mark]) -> Result<()> {
+    #[doc(hidden)]
+    pub fn order_after_marks(&self, marks: &[Mark]) -> Result<()> {
         if marks.is_empty() {
             return Ok(());
         }

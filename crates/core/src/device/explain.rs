@@ -12,7 +12,8 @@ const HOLDERS: usize = 5;
 
 /// A request, as the wait for memory sees it.
 #[derive(Clone, Copy)]
-pub(crate) struct Ask<'a> {
+#[doc(hidden)]
+pub struct Ask<'a> {
     pub size: u64,
     pub name: Option<&'a str>,
     pub retry: bool,

@@ -4,12 +4,13 @@
 //! and so void the capture. A pool's is closed while a captured graph may run on its memory.
 
 use crate::driver::Result;
-use crate::sync::{Backoff, Lock, UnderWay};
+use crate::sync::{FOR_EVER, Lock, UnderWay, wait_until};
 
 type Release = Box<dyn FnOnce() -> Result<()> + Send>;
 
 #[derive(Default)]
-pub(crate) struct Gate(Lock<State>);
+#[doc(hidden)]
+pub struct Gate(Lock<State>);
 
 #[derive(Default)]
 struct State {
@@ -19,19 +20,19 @@ struct State {
 }
 
 /// A release under way.
-pub(super) struct ReleaseGuard<'a>(&'a Gate);
+pub(crate) struct ReleaseGuard<'a>(&'a Gate);
 
 impl Gate {
     pub fn is_open(&self) -> bool {
         self.0.lock().closings == 0
     }
 
-    pub(super) fn enter(&self) -> Option<ReleaseGuard<'_>> {
+    pub(crate) fn enter(&self) -> Option<ReleaseGuard<'_>> {
         self.enter_or(|_| ())
     }
 
     /// Runs a release now, or when the gate opens.
-    pub(super) fn pass_or_park(
+    pub(crate) fn pass_or_park(
         &self,
         release: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<()> {
@@ -56,7 +57,7 @@ impl Gate {
     /// No release starts from now on, and those under way have ended when this returns.
     pub fn close(&self) {
         self.0.lock().closings += 1;
-        Backoff::until(|| !self.0.lock().releases.any());
+        wait_until(FOR_EVER, || !self.0.lock().releases.any());
     }
 
     /// Undoes one [`close`](Self::close).

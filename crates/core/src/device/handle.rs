@@ -14,12 +14,12 @@ use super::stream_queue::StreamQueue;
 use super::timeline::Timelines;
 use crate::driver::{DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout};
 use crate::driver::{ImageObject, Result, Size, Space};
-use crate::sync::{Backoff, Lock, stay_loaded};
+use crate::sync::{Lock, stay_loaded, wait_until};
 use std::any::Any;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The most that any timeout counts as, which keeps deadlines from overflowing.
 pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
@@ -34,7 +34,8 @@ const IMAGES_IN_A_BATCH: usize = 32;
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<DeviceCore>);
 
-pub(crate) struct DeviceCore {
+#[doc(hidden)]
+pub struct DeviceCore {
     device_ledger: Arc<Ledger>,
     pinned_ledger: Arc<Ledger>,
     pub(super) budgets: Lock<Vec<Weak<Ledger>>>,
@@ -43,13 +44,20 @@ pub(crate) struct DeviceCore {
     retry_timeout_nanos: AtomicU64,
     has_set_timeout: AtomicBool,
     pub(super) callbacks: Callbacks,
-    pub(super) queue: Queue,
+    pub(crate) queue: Queue,
     pub page_store: PageStore,
     /// Dropped images over buffers, which hold no memory, and how many there have been.
     retired_images: (StreamQueue<ImageObject>, AtomicUsize),
     pub timelines: Timelines,
     /// Last, so that images, streams and fences are dropped before their executor.
     pub connection: Arc<Connection>,
+}
+
+impl DeviceCore {
+    #[inline]
+    pub fn of(device: &Device) -> &Self {
+        &device.0
+    }
 }
 
 impl Device {
@@ -158,12 +166,7 @@ impl Device {
 
     /// How long a request with retry waits for memory.
     pub fn retry_timeout(&self) -> Duration {
-        Duration::from_nanos(self.retry_timeout_nanos())
-    }
-
-    #[inline(always)]
-    pub(crate) fn retry_timeout_nanos(&self) -> u64 {
-        self.0.retry_timeout_nanos.load(Relaxed)
+        Duration::from_nanos(self.0.retry_timeout_nanos.load(Relaxed))
     }
 
     /// Sets the function that a request with retry calls, once, when trimming was not enough. It
@@ -214,8 +217,7 @@ impl Device {
     /// seconds later, and the device then goes with the last of those.
     pub fn close(self) -> Result<()> {
         self.0.connection.log_failure(self.synchronize());
-        let start = Instant::now();
-        Backoff::until(|| Arc::strong_count(&self.0) == 1 || start.elapsed() > WAIT_FOR_HOLDERS);
+        wait_until(WAIT_FOR_HOLDERS, || Arc::strong_count(&self.0) == 1);
         Arc::try_unwrap(self.0).map(drop).map_err(|core| {
             let device = &core.connection.info;
             Error::invalid(format!(
@@ -246,7 +248,8 @@ impl Device {
         (self.0.connection).watch(self.0.connection.calls.image_layout(desc))
     }
 
-    pub(crate) fn retire_image(&self, image: ImageObject) {
+    #[doc(hidden)]
+    pub fn retire_image(&self, image: ImageObject) {
         if !self.info().synchronous && !image.kept_by_driver {
             let ((images, count), timelines) = (&self.0.retired_images, &self.0.timelines);
             // The buffer may outlive the image and gain streams, so all of them are waited for.
@@ -270,7 +273,8 @@ impl Device {
 
     /// Calls `trim` with the retry timeout. If the caller set none, it goes on while the trim
     /// `is_waiting` for a device that is at work.
-    pub(crate) fn trim_patiently(
+    #[doc(hidden)]
+    pub fn trim_patiently(
         &self,
         trim: impl Fn(Duration) -> Result<()>,
         is_waiting: impl Fn() -> bool,
@@ -290,10 +294,12 @@ impl Device {
         (trimmed.fold(Ok(()), Result::and)).and(self.empty_page_store())
     }
 
-    pub(crate) fn empty_page_store(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn empty_page_store(&self) -> Result<()> {
         self.0.page_store.release_all(&self.0.gate)
     }
 
+    #[inline]
     pub(crate) fn ledger(&self, space: Space) -> &Arc<Ledger> {
         match space {
             Space::Device => &self.0.device_ledger,
@@ -302,7 +308,8 @@ impl Device {
     }
 
     /// What a stream's blocks carry. Streams that finish at once share all their memory.
-    pub(crate) fn order_of(&self, id: StreamId) -> StreamId {
+    #[doc(hidden)]
+    pub fn order_of(&self, id: StreamId) -> StreamId {
         match self.info().synchronous {
             true => StreamId::NONE,
             false => id,

@@ -80,12 +80,13 @@ impl Books {
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+#[doc(hidden)]
+pub struct Ledger {
     parent: Option<Arc<Ledger>>,
     /// The name of the budget that this is.
     pub budget: Option<Arc<str>>,
     /// That of the budget at or above it, if that can sleep.
-    pub(super) sleep_state: Option<Arc<SleepState>>,
+    pub(crate) sleep_state: Option<Arc<SleepState>>,
     books: Lock<Books>,
     /// Written under the lock, and read without it.
     held: AtomicU64,
@@ -93,7 +94,7 @@ pub(crate) struct Ledger {
     /// Of a device: the held bytes that lie idle in its page store, and so count as room.
     pub(super) stored: AtomicU64,
     /// Of a pool: the bytes that it has given up for its budget's sleep, and needs back to wake.
-    pub(super) sleeping: AtomicU64,
+    pub(crate) sleeping: AtomicU64,
 }
 
 impl Ledger {
@@ -106,7 +107,7 @@ impl Ledger {
         })
     }
 
-    pub(super) fn sleepable(
+    pub(crate) fn sleepable(
         parent: &Arc<Self>,
         budget: &str,
         sleep_state: Arc<SleepState>,
@@ -185,12 +186,12 @@ impl Ledger {
     }
 
     /// Charges `bytes` before the driver is asked for them.
-    pub fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
+    pub(crate) fn promise(&self, bytes: u64) -> Result<Promise<'_>> {
         self.promise_on(bytes, usize::MAX)
     }
 
     /// Charges `bytes` that the device's ledger counts already, in its page store.
-    pub fn promise_from_store(&self, bytes: u64) -> Result<Promise<'_>> {
+    pub(crate) fn promise_from_store(&self, bytes: u64) -> Result<Promise<'_>> {
         self.promise_on(bytes, self.chain().count() - 1)
     }
 
@@ -219,6 +220,7 @@ impl Ledger {
             .try_for_each(|ledger| (ledger.books.lock()).check_room(bytes, ledger.stored()))
     }
 
+    #[inline]
     pub fn stored(&self) -> u64 {
         self.stored.load(Relaxed)
     }
@@ -243,7 +245,7 @@ impl Ledger {
     }
 
     /// Sets the limit, unless more is held. Then it returns what is.
-    pub fn set_limit(&self, limit: Option<Limit>) -> Result<(), u64> {
+    pub(crate) fn set_limit(&self, limit: Option<Limit>) -> Result<(), u64> {
         let mut books = self.books.lock();
         if limit
             .as_ref()
@@ -255,7 +257,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn limit(&self) -> Option<Limit> {
+    pub(crate) fn limit(&self) -> Option<Limit> {
         self.books.lock().limit.clone()
     }
 
@@ -277,7 +279,7 @@ impl Ledger {
         self.chain().map(Self::room).min().unwrap_or(u64::MAX)
     }
 
-    pub fn lowest_limit(&self) -> Option<Limit> {
+    pub(crate) fn lowest_limit(&self) -> Option<Limit> {
         self.chain()
             .filter_map(Self::limit)
             .min_by_key(|limit| limit.bytes)

@@ -33,3 +33,11 @@ pub struct Mark {
     pub(crate) stream: StreamId,
     pub(crate) tick: u64,
 }
+
+impl Mark {
+    /// Its stream, and a number that rises with that stream's later marks.
+    #[doc(hidden)]
+    pub fn position(self) -> (StreamId, u64) {
+        (self.stream, self.tick)
+    }
+}

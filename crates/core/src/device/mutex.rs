@@ -1,12 +1,12 @@
 //! Locks that are held across driver calls or the caller's code, which a fork cannot wait for.
 
 use crate::driver::{Error, Result};
-use crate::sync::{Backoff, Lock, Process};
+use crate::sync::{Lock, Process, wait_until};
 use once_cell::race::OnceBox;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{MutexGuard, PoisonError, TryLockError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Stands before a lock, and keeps a forked child from waiting for a thread that it does not have.
 #[derive(Debug)]
@@ -59,12 +59,13 @@ impl<T> Mutex<T> {
     }
 
     /// As [`lock`](Self::lock), but gives up after `patience`.
-    pub(crate) fn lock_within(&self, patience: Duration) -> Result<Option<MutexGuard<'_, T>>> {
+    #[doc(hidden)]
+    pub fn lock_within(&self, patience: Duration) -> Result<Option<MutexGuard<'_, T>>> {
         self.1.check(|| self.take().is_some())?;
-        let (start, mut guard) = (Instant::now(), None);
-        Backoff::until(|| {
+        let mut guard = None;
+        wait_until(patience, || {
             guard = self.take();
-            guard.is_some() || start.elapsed() >= patience
+            guard.is_some()
         });
         Ok(guard)
     }

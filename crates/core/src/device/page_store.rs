@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-pub(crate) struct PageStore {
+#[doc(hidden)]
+pub struct PageStore {
     /// By size. No list is empty.
     idle: Lock<BTreeMap<u64, Vec<Piece>>>,
     /// Memory has run short since the store was last emptied, so what pools unmap is wanted here.
@@ -114,7 +115,7 @@ impl PageStore {
 ///
 /// # Safety
 /// The piece is this device's, and is mapped nowhere.
-pub(super) unsafe fn destroy(piece: Piece, connection: &Connection, ledger: &Ledger) -> Result<()> {
+pub(crate) unsafe fn destroy(piece: Piece, connection: &Connection, ledger: &Ledger) -> Result<()> {
     let size = piece.size();
     let destroyed = match connection.is_cut_off() {
         true => {

@@ -10,7 +10,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 /// The pool that a request was made to.
-pub(crate) trait Requester {
+#[doc(hidden)]
+pub trait Requester {
     type Found;
 
     /// Looks for the memory. It is `short` after a refusal, and then takes no more than it must.
@@ -25,7 +26,8 @@ pub(crate) trait Requester {
 }
 
 /// Serves a request, or says why it cannot. `refusal` is the result of an attempt already made.
-pub(crate) fn obtain<R: Requester>(
+#[doc(hidden)]
+pub fn obtain<R: Requester>(
     account: &Account,
     ask: Ask<'_>,
     requester: &R,

@@ -10,7 +10,6 @@ use super::clients::Clients;
 use super::ledger::Ledger;
 use crate::sync::{Lock, Process, UnderWay};
 use std::sync::Arc;
-use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 /// The others are held, and let through, for this share of the starved request's timeout at a time.
@@ -19,7 +18,7 @@ const TURNS_IN_A_TIMEOUT: u32 = 8;
 const LONGEST_TURN: Duration = Duration::from_millis(125);
 
 #[derive(Default)]
-pub(super) struct Queue(Lock<State>);
+pub(crate) struct Queue(Lock<State>);
 
 #[derive(Default)]
 struct State {
@@ -30,7 +29,6 @@ struct State {
 
 struct Waiter {
     number: u64,
-    thread: Thread,
     /// A forked child inherits waiters whose threads it does not have.
     process: Process,
     starved: Option<Starved>,
@@ -80,8 +78,8 @@ pub(super) struct Ticket<'a> {
 }
 
 impl Queue {
-    pub fn join<'a>(&'a self, clients: &'a Clients) -> Ticket<'a> {
-        let (thread, process) = (std::thread::current(), Process::current());
+    pub(super) fn join<'a>(&'a self, clients: &'a Clients) -> Ticket<'a> {
+        let process = Process::current();
         let state = &mut *self.0.lock();
         for orphan in state
             .waiters
@@ -96,7 +94,6 @@ impl Queue {
         state.next_number += 1;
         state.waiters.push(Waiter {
             number,
-            thread,
             process,
             starved: None,
             bars_others: false,
@@ -177,10 +174,6 @@ impl Drop for Ticket<'_> {
         let own = state.waiters.extract_if(.., is_own).next();
         if own.is_some_and(|own| own.starved.is_some()) {
             self.clients.open_fast_paths();
-            let others: Vec<_> =
-                (state.waiters.iter().map(|waiter| waiter.thread.clone())).collect();
-            drop(state);
-            others.iter().for_each(Thread::unpark);
         }
     }
 }

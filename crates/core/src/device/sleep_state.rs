@@ -1,9 +1,9 @@
 //! Whether a budget's memory is there, and who is using it.
 
 use crate::driver::{Error, ErrorKind, Native, Result};
-use crate::sync::{Backoff, Lock, Process, UnderWay};
+use crate::sync::{FOR_EVER, Lock, Process, UnderWay, wait_until};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) struct SleepState {
     budget: String,
@@ -25,7 +25,7 @@ struct State {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     #[default]
     Awake,
     /// One thread is putting the budget to sleep or waking it, and no other may change its mappings.
@@ -34,10 +34,11 @@ pub(super) enum Phase {
 }
 
 /// Keeps the budget from falling asleep or waking during one of Stowage's calls.
-pub(crate) struct AwakeGuard<'a>(&'a SleepState);
+#[doc(hidden)]
+pub struct AwakeGuard<'a>(&'a SleepState);
 
 /// Keeps the budget awake for the program.
-pub(super) struct Hold<'a>(&'a SleepState);
+pub(crate) struct Hold<'a>(&'a SleepState);
 
 impl SleepState {
     pub fn new(budget: &str) -> Self {
@@ -74,10 +75,10 @@ impl SleepState {
     }
 
     /// A sleep that is already waiting goes first, or holds that overlap would keep it out for ever.
-    pub(super) fn hold(&self) -> Result<Hold<'_>> {
+    pub(crate) fn hold(&self) -> Result<Hold<'_>> {
         let pending = self.state.lock().pending_sleep;
         if pending.is_some_and(|(_, process)| process.is_current()) {
-            Backoff::until(|| self.state.lock().pending_sleep != pending);
+            wait_until(FOR_EVER, || self.state.lock().pending_sleep != pending);
         }
         let mut state = self.state.lock();
         if state.phase != Phase::Awake {
@@ -89,36 +90,34 @@ impl SleepState {
 
     /// Waits up to `patience` for the holds to end, and then enters [`Phase::Changing`]. Returns
     /// false if they did not. One thread at a time may call it.
-    pub(super) fn begin_change(&self, patience: Duration) -> bool {
-        let start = Instant::now();
+    pub(crate) fn begin_change(&self, patience: Duration) -> bool {
         {
             let state = &mut *self.state.lock();
             state.sleeps_begun += 1;
             state.pending_sleep = Some((state.sleeps_begun, Process::current()));
         }
-        Backoff::until(|| {
+        let has_begun = wait_until(patience, || {
             let state = &mut *self.state.lock();
             if state.holds == 0 {
                 state.phase = Phase::Changing;
             }
-            let has_ended = |_: &mut _| state.holds == 0 || start.elapsed() >= patience;
-            state.pending_sleep.take_if(has_ended).is_some()
+            state.holds == 0
         });
-        let has_begun = self.is_changing();
-        Backoff::until(|| !(has_begun && self.state.lock().calls.any()));
+        self.state.lock().pending_sleep = None;
+        wait_until(FOR_EVER, || !(has_begun && self.state.lock().calls.any()));
         has_begun
     }
 
-    pub(super) fn end_change(&self, phase: Phase) {
+    pub(crate) fn end_change(&self, phase: Phase) {
         self.state.lock().phase = phase;
     }
 
-    pub(super) fn reservations(&self) -> Vec<Arc<Native>> {
+    pub(crate) fn reservations(&self) -> Vec<Arc<Native>> {
         let reservations = self.reservations.lock();
         reservations.iter().filter_map(Weak::upgrade).collect()
     }
 
-    pub(super) fn add_reservation(&self, region: Weak<Native>) {
+    pub(crate) fn add_reservation(&self, region: Weak<Native>) {
         let mut reservations = self.reservations.lock();
         if reservations.len() == reservations.capacity() {
             reservations.retain(|region| region.strong_count() != 0);

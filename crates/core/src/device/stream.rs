@@ -134,11 +134,13 @@ impl Stream {
 
     /// What its blocks carry, if it is a working stream of `device`.
     #[inline]
-    pub(crate) fn order_on(&self, device: &Device) -> Option<StreamId> {
+    #[doc(hidden)]
+    pub fn order_on(&self, device: &Device) -> Option<StreamId> {
         (self.0.valid_on.load(Relaxed) == device.address()).then_some(self.0.order)
     }
 
-    pub(crate) fn checked_order_on(&self, device: &Device) -> Result<StreamId> {
+    #[doc(hidden)]
+    pub fn checked_order_on(&self, device: &Device) -> Result<StreamId> {
         self.order_on(device)
             .ok_or_else(|| match self.device() == device {
                 true => retired(),
@@ -155,7 +157,8 @@ impl Stream {
     }
 
     /// Queues work, keeping the stream from being retired or captured meanwhile.
-    pub(crate) fn enqueue<T>(&self, work: impl FnOnce(&Native) -> Result<T>) -> Result<T> {
+    #[doc(hidden)]
+    pub fn enqueue<T>(&self, work: impl FnOnce(&Native) -> Result<T>) -> Result<T> {
         (self.0.device.0.timelines).enqueue(&self.0.timeline, work)
     }
 }

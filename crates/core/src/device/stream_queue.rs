@@ -14,7 +14,8 @@ type Waiting<T> = (T, Vec<Mark>);
 type Key = (StreamId, u64);
 
 /// A stream's marks pass in order, so only its first needs a look, however many items wait.
-pub(crate) struct StreamQueue<T>(Lock<BTreeMap<Key, Vec<Waiting<T>>>>);
+#[doc(hidden)]
+pub struct StreamQueue<T>(Lock<BTreeMap<Key, Vec<Waiting<T>>>>);
 
 impl<T> Default for StreamQueue<T> {
     fn default() -> Self {

@@ -11,7 +11,7 @@
 use super::connection::Connection;
 use super::mark::{Mark, StreamId};
 use crate::driver::{Error, Native, Result};
-use crate::sync::{AtomicBool, AtomicU64, Backoff, Lock, UnderWay};
+use crate::sync::{AtomicBool, AtomicU64, Backoff, FOR_EVER, Lock, UnderWay};
 use foldhash::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,9 +21,10 @@ use std::time::{Duration, Instant};
 const FENCES_UNPOLLED: usize = 8;
 /// How long a thread that holds a stream's lock waits for another's call, which may need that lock.
 const DEADLOCK_AFTER: Duration = Duration::from_secs(1);
-const FOREVER: u64 = u64::MAX;
+const LAST_TICK: u64 = u64::MAX;
 
-pub(crate) struct Timelines {
+#[doc(hidden)]
+pub struct Timelines {
     clock: AtomicU64,
     /// A stream that is not here has finished all its work.
     streams: Lock<HashMap<StreamId, Arc<Timeline>>>,
@@ -35,7 +36,8 @@ pub(crate) struct Timelines {
     connection: Arc<Connection>,
 }
 
-pub(crate) struct Timeline {
+#[doc(hidden)]
+pub struct Timeline {
     pub id: StreamId,
     state: Lock<State>,
 }
@@ -51,7 +53,7 @@ struct State {
     recording_last_fence: UnderWay,
     /// Marks below this tick have passed.
     passed_below: u64,
-    /// Each covers the marks below its tick. A retired stream's last has [`FOREVER`].
+    /// Each covers the marks below its tick. A retired stream's last has [`LAST_TICK`].
     fences: Vec<Fence>,
 }
 
@@ -285,7 +287,7 @@ impl Timelines {
                     "another thread's call on the stream is waiting for the queue, which this thread holds; try again after letting go of it",
                 ));
             }
-            backoff.sleep();
+            backoff.sleep(FOR_EVER);
         }
     }
 
@@ -325,7 +327,7 @@ impl Timelines {
         } else {
             let native = connection.watch(connection.calls.record_fence(native))?;
             timeline.state.lock().fences.push(Fence {
-                covers_below: FOREVER,
+                covers_below: LAST_TICK,
                 native: native.into(),
             });
         }
@@ -336,7 +338,7 @@ impl Timelines {
     fn forget_finished(&self) {
         let all: Vec<_> = self.streams.lock().values().cloned().collect();
         for timeline in all {
-            let last = timeline.state.lock().known_cover(FOREVER - 1);
+            let last = timeline.state.lock().known_cover(LAST_TICK - 1);
             if let Some(Cover::Fence(last)) = last {
                 // A failure shows again when somebody needs the answer.
                 let _ = self.wait_fence(&timeline, &last, Duration::ZERO);
@@ -375,7 +377,7 @@ impl Timelines {
                 Cover::Passed => return Ok(None),
                 Cover::Fence(fence) => return Ok(Some((timeline, fence))),
                 Cover::Capturing => return Err(capturing()),
-                Cover::Retiring => backoff.sleep(),
+                Cover::Retiring => backoff.sleep(FOR_EVER),
             }
         }
     }
@@ -438,7 +440,7 @@ impl Timelines {
         // Destroying a fence is a driver call.
         drop(state);
         drop(spent);
-        if passed_below == FOREVER {
+        if passed_below == LAST_TICK {
             self.forget(timeline);
         }
         connection.note_progress();

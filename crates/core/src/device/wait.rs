@@ -99,7 +99,7 @@ impl<'a> Wait<'a> {
                     // Some drivers' fences pass only in a wait. This one uses up no round.
                     Backlog::new(&self.account.device.0.timelines).wait();
                 }
-                backoff.park(left);
+                backoff.sleep(left);
             }
         });
     }

@@ -7,11 +7,14 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 /// An executor's memory, stream or fence.
-pub(crate) type Native = dyn Any + Send + Sync;
+#[doc(hidden)]
+pub type Native = dyn Any + Send + Sync;
 /// A driver allocation and an offset in it.
-pub(crate) type Place<'a> = (&'a Native, u64);
+#[doc(hidden)]
+pub type Place<'a> = (&'a Native, u64);
 
-pub(crate) enum Transfer<'a> {
+#[doc(hidden)]
+pub enum Transfer<'a> {
     Fill {
         to: Place<'a>,
         len: u64,
@@ -32,12 +35,14 @@ pub(crate) enum Transfer<'a> {
     },
 }
 
-pub(crate) enum Texels<'a> {
+#[doc(hidden)]
+pub enum Texels<'a> {
     Upload(&'a [u8]),
     Download(&'a mut [u8]),
 }
 
-pub(crate) struct Memory {
+#[doc(hidden)]
+pub struct Memory {
     pub native: Box<Native>,
     pub device_address: Option<u64>,
     pub host_address: Option<NonNull<u8>>,
@@ -49,7 +54,8 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 /// Each method has the contract of its namesake in [`Executor`] and its abilities.
-pub(crate) trait Calls: Any + Send + Sync {
+#[doc(hidden)]
+pub trait Calls: Any + Send + Sync {
     fn allocate(&self, size: u64, space: Space) -> Result<Memory>;
     fn reserve(&self, size: u64) -> Result<Memory>;
     unsafe fn free(&self, memory: Memory) -> Result<()>;

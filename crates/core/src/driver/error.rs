@@ -48,7 +48,8 @@ struct Details {
 
 /// What an out-of-memory error was refused by.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Refusal {
+#[doc(hidden)]
+pub enum Refusal {
     Driver,
     Limit,
     AddressSpace,
@@ -78,7 +79,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
@@ -95,7 +97,8 @@ impl Error {
         error
     }
 
-    pub(crate) fn refusal(&self) -> Refusal {
+    #[doc(hidden)]
+    pub fn refusal(&self) -> Refusal {
         self.0.refusal
     }
 

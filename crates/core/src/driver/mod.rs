@@ -9,13 +9,13 @@ mod piece;
 mod report;
 mod size;
 
-pub(crate) use erased::{Calls, Memory, Native, Place, Texels, Transfer};
-pub(crate) use error::Refusal;
+pub use erased::{Calls, Memory, Native, Place, Texels, Transfer};
+pub use error::Refusal;
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{Executor, Textures, Transfers, VirtualMemory};
 pub use image::{ImageDesc, ImageLayout, ImageObject, TexelFormat};
 pub use info::{DeviceInfo, Paging, Space};
 pub use piece::Piece;
 pub use report::{Cause, Holder, OutOfMemory};
-pub(crate) use size::MAX_SIZE;
+pub use size::MAX_SIZE;
 pub use size::Size;

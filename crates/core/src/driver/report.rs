@@ -123,6 +123,17 @@ impl fmt::Display for Cause {
     }
 }
 
+impl Holder {
+    #[doc(hidden)]
+    pub fn new(name: String, bytes: u64, buffers: u64) -> Self {
+        Self {
+            name,
+            bytes,
+            buffers,
+        }
+    }
+}
+
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {}", self.name, Size(self.bytes))?;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// The largest request of any pool. Sums of a few sizes and alignments cannot overflow.
-pub(crate) const MAX_SIZE: u64 = 1 << 50;
+#[doc(hidden)]
+pub const MAX_SIZE: u64 = 1 << 50;
 
 /// A byte count that prints as `1.50 GiB`, and parses from a number with an optional unit.
 ///

@@ -26,7 +26,8 @@ struct State {
 
 thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
-pub(crate) fn is_this_thread() -> bool {
+#[doc(hidden)]
+pub fn is_this_thread() -> bool {
     IS_WORKER.get()
 }
 
@@ -36,14 +37,16 @@ fn state() -> LockGuard<'static, State> {
 }
 
 /// Calls `job` after `delay`, and again as long as it asks.
-pub(crate) fn run(delay: Duration, job: impl FnMut() -> Option<Duration> + Send + 'static) {
+#[doc(hidden)]
+pub fn run(delay: Duration, job: impl FnMut() -> Option<Duration> + Send + 'static) {
     if schedule(delay, Box::new(job)) {
         wake();
     }
 }
 
 /// Starts the thread if it has jobs. If that fails, they wait for the next call.
-pub(crate) fn wake() {
+#[doc(hidden)]
+pub fn wake() {
     let state = &mut *state();
     match &state.worker {
         Some((worker, process)) if process.is_current() => worker.unpark(),

@@ -1,16 +1,18 @@
-//! What the floors above share: the lock, per-thread storage, forks and the background thread.
+//! The lock, the one way to wait, forks and the background thread.
 
-pub(crate) mod background;
+#[doc(hidden)]
+pub mod background;
 mod lock;
-mod per_thread;
 mod primitives;
 mod process;
+mod wait;
 mod word;
 #[cfg(not(loom))]
 mod words;
 
 pub use lock::{Lock, LockGuard};
-pub(crate) use per_thread::{PerThread, Thread};
-pub(crate) use primitives::{AtomicBool, AtomicU64, Backoff, fence};
+pub(crate) use primitives::{AtomicBool, AtomicU64};
 pub use process::Process;
 pub(crate) use process::{UnderWay, stay_loaded};
+pub use wait::wait_until;
+pub(crate) use wait::{Backoff, FOR_EVER};

@@ -1,10 +1,10 @@
 //! What a fork means for the work of other threads, which the child does not have.
 #![cfg_attr(any(loom, not(unix)), allow(dead_code, reason = "only Unix forks"))]
 
-use super::primitives::Backoff;
+use super::wait::{FOR_EVER, wait_until};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Rises in the child of each fork. Asking for the process's id would cost a system call.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -13,7 +13,7 @@ static FORKS_MUST_WAIT: AtomicBool = AtomicBool::new(false);
 
 /// Tells a process from the one that it was forked from, once that has made any lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Process(pub(crate) u32);
+pub struct Process(#[doc(hidden)] pub u32);
 
 impl Process {
     /// The calling process.
@@ -54,7 +54,7 @@ impl UnderWay {
 /// Runs a step of the background thread so that no fork lands in the middle of it. A program cannot
 /// know when that thread runs, and its child would be left with memory that is half released.
 pub(super) fn between_forks<T>(step: impl FnOnce() -> T) -> T {
-    Backoff::until(|| {
+    wait_until(FOR_EVER, || {
         FORKS_MUST_WAIT.store(true, SeqCst);
         let may_start = FORKS_UNDER_WAY.load(SeqCst) == 0;
         FORKS_MUST_WAIT.store(may_start, SeqCst);
@@ -66,9 +66,8 @@ pub(super) fn between_forks<T>(step: impl FnOnce() -> T) -> T {
 }
 
 pub(super) fn before_fork(patience: Duration) {
-    let start = Instant::now();
     FORKS_UNDER_WAY.fetch_add(1, SeqCst);
-    Backoff::until(|| !FORKS_MUST_WAIT.load(SeqCst) || start.elapsed() > patience);
+    wait_until(patience, || !FORKS_MUST_WAIT.load(SeqCst));
 }
 
 pub(super) fn after_fork_in_parent() {

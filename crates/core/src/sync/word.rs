@@ -1,6 +1,7 @@
 //! The word that says whether a lock is held.
 
-use super::primitives::{AtomicBool, Backoff};
+use super::primitives::AtomicBool;
+use super::wait::{FOR_EVER, wait_until};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// It has a cache line to itself, since another pool's thread may be writing the next.
@@ -30,7 +31,7 @@ impl Word {
                 return;
             }
         }
-        Backoff::until(is_taken);
+        wait_until(FOR_EVER, is_taken);
     }
 
     #[inline(always)]

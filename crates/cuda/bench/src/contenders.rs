@@ -3,8 +3,9 @@
 use anyhow::Result;
 use cudarc::driver::result::{free_async, malloc_async};
 use cudarc::driver::sys::CUstream;
-use stowage_core::{Buffer, Pool, Request, Stream};
+use stowage_core::{Buffer, Stream};
 use stowage_cuda::CudaStreamExt;
+use stowage_pool::{Pool, Request};
 
 /// An allocator on one stream. No work is queued on its memory.
 pub trait Contender {

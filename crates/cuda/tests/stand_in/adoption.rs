@@ -3,12 +3,12 @@
 use crate::MIB;
 use crate::engine::*;
 use std::ptr::{null_mut, without_provenance_mut};
-use stowage_core::{Device, ErrorKind, Request, Space};
+use stowage_core::{Device, ErrorKind, Space};
 use stowage_cuda::cudarc_0_19::KernelArg;
 use stowage_cuda::{Cuda, CudaBufferExt, CudaStreamExt};
 use stowage_cuda_stand_in::StandIn;
 use stowage_host::Host;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Request};
 
 #[test]
 fn any_thread_can_drop_and_trim_and_keeps_its_context() {

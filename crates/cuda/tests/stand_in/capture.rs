@@ -4,10 +4,10 @@ use crate::MIB;
 use crate::engine::*;
 use std::ptr::null_mut;
 use std::time::Duration;
-use stowage_core::{ErrorKind, Pool, Request, Space};
+use stowage_core::{ErrorKind, Space};
 use stowage_cuda::{Cuda, CudaBufferExt, CudaStreamExt};
 use stowage_cuda_stand_in::StandIn;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Pool, Request};
 
 const GLOBAL_MODE: u32 = 0;
 
@@ -38,7 +38,7 @@ fn capture_and_replay(driver: &StandIn, policy: Policy) {
 
     cu!(driver, cuCtxSetCurrent(context_of(&device)));
     let builder = Pool::builder(&device);
-    let capture = (builder.capture(&stream, |supply| policy.allocator(supply))).unwrap();
+    let capture = (builder.capture(policy, &stream)).unwrap();
     cu!(driver, cuStreamBeginCapture_v2(raw, GLOBAL_MODE));
     let [scratch, result] = [4 * MIB; 2].map(|size| capture.allocate(size).unwrap());
     let [from, to] = [&scratch, &result].map(|buffer| buffer.cuda_pointer().unwrap());

@@ -2,10 +2,10 @@
 
 use crate::MIB;
 use crate::engine::*;
-use stowage_core::{Contents, ErrorKind, Executor, Request, Space, VirtualMemory};
+use stowage_core::{Contents, ErrorKind, Executor, Space, VirtualMemory};
 use stowage_cuda::{Cuda, CudaStreamExt};
 use stowage_cuda_stand_in::StandIn;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Request};
 
 #[test]
 fn each_code_has_its_kind() {

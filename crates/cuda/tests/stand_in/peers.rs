@@ -3,10 +3,10 @@
 use crate::MIB;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use stowage_core::{Device, ErrorKind, Executor, Request, Transfers};
+use stowage_core::{Device, ErrorKind, Executor, Transfers};
 use stowage_cuda::{Cuda, MemoryChange};
 use stowage_cuda_stand_in::StandIn;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Request};
 
 #[test]
 fn a_peer_reaches_paged_memory_only_once_it_is_let_in() {

@@ -3,10 +3,10 @@
 use crate::MIB;
 use crate::engine::*;
 use std::ptr::null_mut;
-use stowage_core::{Buffer, Capture, Contents, Pool, Request, Reservation};
+use stowage_core::{Buffer, Contents};
 use stowage_cuda::{CudaBufferExt, CudaStreamExt};
 use stowage_cuda_stand_in::StandIn;
-use stowage_pool::Policy;
+use stowage_pool::{Capture, Policy, Pool, Request, Reservation};
 
 struct Graph {
     executable: Handle,
@@ -64,8 +64,9 @@ fn graphs_share_scratch_and_run_again_after_sleep() {
             let mut weights = pool.allocate(MIB).unwrap();
             weights.fill(&stream, 7).unwrap();
             cu!(driver, cuCtxSetCurrent(context_of(&device)));
-            let capture =
-                Pool::builder_in(&model).capture(&stream, |supply| policy.allocator(supply));
+            let capture = Pool::builder(model.device())
+                .within(&model)
+                .capture(policy, &stream);
             let large = record(&driver, raw, capture.unwrap(), &weights, 32 * MIB);
             let small = record(
                 &driver,

@@ -1,10 +1,9 @@
 //! Texture objects and DLPack.
 
 use crate::engine::device;
-use stowage_core::Request;
 use stowage_cuda::CudaStreamExt;
 use stowage_cuda_stand_in::StandIn;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Request};
 use stowage_tensor::{DType, Scope, TensorAllocator, TensorDesc};
 
 #[test]

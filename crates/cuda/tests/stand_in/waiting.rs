@@ -2,10 +2,10 @@
 
 use crate::MIB;
 use crate::engine::*;
-use stowage_core::{ErrorKind, Pool, Request, Space};
+use stowage_core::{ErrorKind, Space};
 use stowage_cuda::{Cuda, CudaBufferExt, CudaStreamExt};
 use stowage_cuda_stand_in::StandIn;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Pool, Request};
 
 const NOT_SUPPORTED: u32 = 801;
 

@@ -5,9 +5,9 @@ use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueu
 use opencl3::context::Context;
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::program::Program;
-use stowage_core::{Buffer, Device, ErrorKind, Request};
+use stowage_core::{Buffer, Device, ErrorKind};
 use stowage_opencl::{OpenCl, OpenClBufferExt, OpenClStreamExt};
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Request};
 
 pub fn engine() -> Option<(Context, Device)> {
     let id = open()?.raw_device();

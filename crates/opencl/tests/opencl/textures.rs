@@ -5,9 +5,9 @@ use crate::{skip, with_device};
 use opencl3::command_queue::CommandQueue;
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::program::Program;
-use stowage_core::{Device, Request, Space};
+use stowage_core::{Device, Space};
 use stowage_opencl::{OpenCl, OpenClBufferExt};
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Request};
 use stowage_tensor::{DType, Scope, TensorAllocator, TensorDesc, View};
 
 /// Set in the process that runs on Intel's runtime.

@@ -1,8 +1,9 @@
 //! What the `bfc` pool does when no range fits, and when it holds too much.
 
 use super::rules::{EAGER_REQUESTS, Rules, Trades};
-use crate::heap::{Effort, Heap, Pooled, Refill, SharedHeap, decline};
+use crate::arena::{Arena, Effort, Heap, Refill, SharedHeap, decline};
 use crate::ranges::{NodeId, Spares};
+use std::sync::Arc;
 use std::time::Duration;
 use stowage_core::{Block, Need, Result, Supply};
 
@@ -12,23 +13,27 @@ pub struct Bfc {
 }
 
 impl Bfc {
-    pub fn allocator(supply: Supply, preallocate: u64) -> Result<Pooled<Self>> {
-        let heaps = [preallocate > 0, false].map(|is_preallocated| Self {
-            heap: SharedHeap::new(supply.clone(), Spares::WholeRegions, Trades::default()),
-            is_preallocated,
-        });
+    pub fn new(supply: Supply) -> Self {
+        Self {
+            heap: SharedHeap::new(supply, Spares::WholeRegions, Trades::default()),
+            is_preallocated: false,
+        }
+    }
+
+    pub fn preallocating(supply: Supply, preallocate: u64) -> Result<Self> {
+        let mut bfc = Self::new(supply.clone());
+        bfc.is_preallocated = preallocate > 0;
         let mut left = preallocate;
         // Rounded down, so that preallocating the whole limit is allowed.
         while let Some(size) = largest_within(&supply, left.min(supply.largest_region())) {
             let region = supply.acquire(size)?;
             left = left.saturating_sub(region.size());
-            heaps[0].heap.with(|heap, _| {
+            bfc.heap.with(|heap, _| {
                 let node = heap.add_region(region, true);
                 heap.put_clean(node, u64::MAX);
             });
         }
-        // Long-lived buffers belong in the memory that was set aside, too.
-        Ok(Pooled::new(heaps, preallocate == 0))
+        Ok(bfc)
     }
 
     /// Where a free may wait for the device, there are no spares: an empty region is one more
@@ -53,12 +58,12 @@ fn largest_within(supply: &Supply, bytes: u64) -> Option<u64> {
 
 // SAFETY: regions come from the supply and are backed throughout, and only clean ones are released.
 unsafe impl Refill for Bfc {
-    type State = Trades;
-    const NAME: &str = "bfc";
-    const FREES_REGIONS: bool = true;
+    fn arena(&self) -> &Arc<Arena> {
+        &self.heap.arena
+    }
 
-    fn heap(&self) -> &SharedHeap<Trades> {
-        &self.heap
+    fn reuse(&self, need: &Need<'_>) -> Result<Option<Block>> {
+        self.heap.reuse(need)
     }
 
     fn refill(&self, need: &Need<'_>) -> Result<Block> {

@@ -1,6 +1,6 @@
 //! The pool's reservations of addresses, which follow its limit and grow on demand.
 
-use crate::heap::is_refusal;
+use crate::arena::is_refusal;
 use std::sync::Arc;
 use stowage_core::{AddressSpace, Result, Supply};
 

@@ -4,7 +4,7 @@ use super::addresses::Spaces;
 use super::idle::IdleIndex;
 use super::plan::{Plan, Step};
 use super::table::{Address, Table};
-use crate::heap::{Heap, is_refusal};
+use crate::arena::{Heap, is_refusal};
 use crate::ranges::{NodeId, Readiness};
 use std::sync::Arc;
 use stowage_core::{AddressSpace, Error, ErrorKind, Mark, Paging, Result, StreamId};

@@ -1,7 +1,7 @@
 //! Finds the pieces that lie wholly in free ranges, without looking at the ranges that have none.
 
 use super::table::{Address, Table};
-use crate::heap::Heap;
+use crate::arena::Heap;
 use crate::ranges::{Lane, Node, NodeId};
 use foldhash::HashMap;
 use std::collections::BTreeMap;

@@ -2,7 +2,7 @@
 
 use super::plan::{Blocked, Plan, Planner};
 use super::rules::is_large;
-use crate::heap::Effort;
+use crate::arena::Effort;
 use crate::ranges::NodeId;
 use stowage_core::Need;
 

@@ -2,7 +2,7 @@
 
 use super::idle::{IdleIndex, IdlePiece};
 use super::table::{Address, Table};
-use crate::heap::Heap;
+use crate::arena::Heap;
 use crate::ranges::{Lane, Node};
 use stowage_core::Paging;
 

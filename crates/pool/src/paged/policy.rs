@@ -4,7 +4,7 @@ use super::claim::{Claim, Pages};
 use super::place::{Place, place};
 use super::plan::{Blocked, Planner, Step, Terms};
 use super::rules::{allowance, piece_size};
-use crate::heap::{Heap, Pooled, Refill, SharedHeap, decline, is_refusal};
+use crate::arena::{Arena, BackedParts, Heap, Refill, SharedHeap, decline, is_refusal};
 use crate::ranges::{Node, NodeId, Spares};
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,19 +40,9 @@ enum Next {
 }
 
 impl Paged {
-    pub fn allocator(supply: Supply) -> Result<Pooled<Self>> {
-        let Some(paging) = supply.paging() else {
-            let (space, device) = (supply.space(), supply.device().info());
-            let message = format!(
-                "the paged pool needs virtual memory, which the {space} memory of {device} lacks; use bfc"
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        };
-        let heap = || SharedHeap::new(supply.clone(), Spares::EndsOfRegions, Pages::default());
-        Ok(Pooled::new(
-            [heap(), heap()].map(|heap| Self { heap, paging }),
-            true,
-        ))
+    pub fn new(supply: &Supply, paging: Paging) -> Self {
+        let heap = SharedHeap::new(supply.clone(), Spares::EndsOfRegions, Pages::default());
+        Self { heap, paging }
     }
 
     fn back_a_block(&self, need: &Need<'_>) -> Result<Block> {
@@ -117,7 +107,7 @@ impl Paged {
             false => heap.lanes.gather_if_alone(&mut heap.ranges, need.stream),
         }
         let (allowance, room) = (allowance(need.peak_since_trim), supply.room());
-        let (paging, is_shared) = (self.paging, heap.lanes.streams().len() > 1);
+        let (paging, is_shared) = (self.paging, heap.lanes.has_several_streams());
         let terms = Terms {
             paging,
             piece_size: piece_size(self.paging.page_size, need.peak_live_bytes),
@@ -283,12 +273,12 @@ impl Paged {
 // SAFETY: a range is marked as backed only where the table has a piece's home, a piece has one home,
 // and a piece that a stream may have work on moves only within that stream's lanes.
 unsafe impl Refill for Paged {
-    type State = Pages;
-    const NAME: &str = "paged";
-    const FREES_REGIONS: bool = false;
+    fn arena(&self) -> &Arc<Arena> {
+        &self.heap.arena
+    }
 
-    fn heap(&self) -> &SharedHeap<Pages> {
-        &self.heap
+    fn reuse(&self, need: &Need<'_>) -> Result<Option<Block>> {
+        self.heap.reuse(need)
     }
 
     fn refill(&self, need: &Need<'_>) -> Result<Block> {
@@ -311,6 +301,12 @@ unsafe impl Refill for Paged {
         released.and(self.release_empty_reservations())
     }
 
+    fn look(&self, look: &mut dyn FnMut(&Heap, BackedParts<'_>)) {
+        (self.heap).look(|heap, pages| look(heap, &|free| Self::backed_parts(pages, free)));
+    }
+}
+
+impl Paged {
     fn backed_parts(pages: &Pages, free: &Node) -> Vec<(u64, u64)> {
         if free.lane().is_some() && free.readiness.backed_to >= free.end() {
             return vec![(free.offset, free.size)];

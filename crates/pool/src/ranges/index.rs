@@ -3,8 +3,8 @@
 use super::bins::{BINS, Bins, bin};
 use super::node::{LANE_BINS, Lane, List, NONE, Node, NodeId, RECYCLED, Readiness, USED};
 
-/// Nodes are numbered below this, which leaves a token's two top bits to the pools.
-pub const MAX_NODES: u32 = 1 << 30;
+/// Nodes are numbered below this, which leaves a token's top bits for the number of an arena.
+pub const MAX_NODES: u32 = 1 << 27;
 /// The node before the first of a region that never becomes a spare.
 const KEEPER: u32 = 1;
 const FIRST_NODE: usize = 2;
@@ -78,6 +78,11 @@ impl Ranges {
     /// The next node of the region. After the last comes one that is never free.
     pub fn after(&self, node: NodeId) -> NodeId {
         NodeId(self.get(node).after)
+    }
+
+    #[inline(always)]
+    pub fn replace_label(&mut self, node: NodeId, label: u32) -> u32 {
+        std::mem::replace(&mut self.at_mut(node.0).label, label)
     }
 
     pub fn set_backed_to(&mut self, node: NodeId, offset: u64) {

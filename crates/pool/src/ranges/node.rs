@@ -38,6 +38,8 @@ pub struct Node {
     pub size: u64,
     pub readiness: Readiness,
     pub region: u32,
+    /// A number of the caller's for a used node. It sets that to zero again before the free.
+    pub label: u32,
     pub(super) bin: u32,
     pub(super) before: u32,
     pub(super) after: u32,

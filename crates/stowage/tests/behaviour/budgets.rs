@@ -91,7 +91,7 @@ fn pinned_memory_has_a_limit_of_its_own() {
         rig.device.set_limit(Space::Pinned, Some(8 * MIB)).unwrap();
         let pinned = Pool::builder(&rig.device)
             .space(Space::Pinned)
-            .build(|supply| Policy::BFC.allocator(supply))
+            .build(Policy::BFC)
             .unwrap();
         let _both = (
             pinned.allocate(8 * MIB).unwrap(),

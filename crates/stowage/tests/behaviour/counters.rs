@@ -178,7 +178,7 @@ fn a_request_that_a_wrapper_has_garbled_is_an_error() {
         for (size, alignment) in [(0, 256), (u64::MAX, 256), (KIB, u64::MAX), (KIB, 3000)] {
             let policy: Policy = rig.pool.name().parse().unwrap();
             let garbling = |supply| Ok(Garbling(policy.allocator(supply)?, size, alignment));
-            let pool = Pool::builder(&rig.device).build(garbling).unwrap();
+            let pool = Pool::builder(&rig.device).build_with(garbling).unwrap();
             for _ in 0..2 {
                 let kind = pool.allocate(KIB).unwrap_err().kind();
                 assert!(matches!(

@@ -46,7 +46,7 @@ fn a_kernels_overrun_is_found_and_freed_memory_is_poisoned() {
         let policy: stowage::Policy = rig.pool.name().parse().unwrap();
         let pool = Pool::builder(&rig.device)
             .debug(true)
-            .build(|supply| policy.allocator(supply))
+            .build(policy)
             .unwrap();
         let (stream, _) = rig.stream();
         let buffer = pool.allocate(Request::new(KIB).stream(&stream)).unwrap();

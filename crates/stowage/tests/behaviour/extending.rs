@@ -42,7 +42,7 @@ unsafe impl Allocator for Naive {
 fn a_users_allocator_gets_the_limit_statistics_and_stream_safety() {
     each(&[Policy::BFC], Some(5 * MIB), |rig| {
         let pool = Pool::builder(&rig.device)
-            .build(|supply| {
+            .build_with(|supply| {
                 Ok(Naive {
                     supply,
                     next: 0.into(),
@@ -111,7 +111,7 @@ fn teardown_waits_for_a_free_that_is_under_way() {
     each(&[Policy::BFC], None, |rig| {
         let (barrier, (stream, stalled)) = (Arc::new(Barrier::new(2)), rig.stalled());
         let pool = Pool::builder(&rig.device)
-            .build(|supply| Ok(Hesitant(Policy::BFC.allocator(supply)?, barrier.clone())))
+            .build_with(|supply| Ok(Hesitant(Policy::BFC.allocator(supply)?, barrier.clone())))
             .unwrap();
         let mut buffer = pool
             .allocate(Request::new(2 * MIB).stream(&stream))
@@ -132,9 +132,9 @@ fn teardown_waits_for_a_free_that_is_under_way() {
 fn an_allocator_on_another_pools_supply_serves_nothing() {
     let mut stolen = None;
     let first = Pool::builder(&stowage::Backend::Host.open(0).unwrap())
-        .build(|supply| Policy::BFC.allocator(stolen.insert(supply).clone()));
+        .build_with(|supply| Policy::BFC.allocator(stolen.insert(supply).clone()));
     let second = Pool::builder(&stowage::Backend::Dry.open(0).unwrap())
-        .build(|_| Policy::bfc_preallocating(MIB).allocator(stolen.unwrap()));
+        .build_with(|_| Policy::bfc_preallocating(MIB).allocator(stolen.unwrap()));
     assert_eq!(
         second.unwrap().allocate(KIB).unwrap_err().kind(),
         ErrorKind::InvalidInput

@@ -229,13 +229,7 @@ fn dry_counts_what_the_driver_would_round_up_to() {
 fn a_spike_goes_back_by_itself_while_the_pool_stays_busy() {
     each(&CACHING, None, |rig| {
         let builder = Pool::builder(&rig.device).idle_timeout(Duration::from_millis(5));
-        let pool = rig
-            .pool
-            .name()
-            .parse::<Policy>()
-            .unwrap()
-            .build(builder)
-            .unwrap();
+        let pool = builder.build(rig.pool.name().parse().unwrap()).unwrap();
         let _steady = pool.allocate(48 * MIB).unwrap();
         drop([100 * MIB; 10].map(|size| pool.allocate(size).unwrap()));
         until(|| pool.allocate(MIB).is_ok() && pool.held_bytes() <= 96 * MIB);
@@ -250,8 +244,8 @@ fn auto_is_paged_where_memory_can_be_mapped_and_bfc_elsewhere() {
         let builder = Pool::builder(&mock.device().unwrap()).space(space);
         let boxed = builder
             .clone()
-            .build(|supply| Policy::AUTO.allocator(supply));
-        let pools = [boxed, "AUTO".parse::<Policy>().unwrap().build(builder)];
+            .build_with(|supply| Policy::AUTO.allocator(supply));
+        let pools = [boxed, builder.build("AUTO".parse().unwrap())];
         pools.map(|pool| pool.unwrap().name().to_owned())
     };
     assert_eq!(auto(Mock::new(0, GIB), Space::Device), ["paged"; 2]);

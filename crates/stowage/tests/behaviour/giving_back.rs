@@ -70,7 +70,7 @@ fn an_idle_ceiling_is_kept_by_frees_alone() {
         let policy: Policy = rig.pool.name().parse().unwrap();
         let pool = Pool::builder(&rig.device)
             .max_idle(16 * MIB)
-            .build(|supply| policy.allocator(supply))
+            .build(policy)
             .unwrap();
         drop([8 * MIB; 8].map(|size| pool.allocate(size).unwrap()));
         assert!((8 * MIB..=16 * MIB).contains(&rig.mock.held_bytes()));

@@ -31,7 +31,7 @@ fn outlasts_pending_work<A: Allocator>(make: impl FnOnce(Supply) -> Result<A>) {
     let mock = Mock::new(0, 1 << 30);
     let device = mock.device().unwrap();
     device.set_retry_timeout(Duration::ZERO);
-    let pool = Pool::builder(&device).build(make).unwrap();
+    let pool = Pool::builder(&device).build_with(make).unwrap();
     let stream = device.create_stream().unwrap();
     let queue = mock.queue(&stream).unwrap();
     queue.stall();

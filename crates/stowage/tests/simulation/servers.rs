@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::RwLock;
 use std::time::Duration;
 use stowage::{
-    BlockPool, BlockRef, Buffer, Contents, Growable, Policy, Pool, Request, Reservation,
+    BlockPool, Buffer, Contents, Growable, Policy, Pool, Request, Reservation, SlabBlock,
 };
 use stowage::{Result, SleepableBudget, Space, Stream};
 use stowage_mock::{Mock, Queue};
@@ -21,7 +21,7 @@ const EPISODE: u64 = 400;
 /// Each buffer has its item's value in its first byte.
 enum Item {
     Cache(Growable),
-    Blocks(Vec<BlockRef>),
+    Blocks(Vec<SlabBlock>),
     Buffer(Buffer),
     Graph { _memory: Reservation },
 }

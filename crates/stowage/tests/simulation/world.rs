@@ -60,7 +60,7 @@ impl World {
         let pools = (0..random.usize(1..4)).map(|_| {
             let policy = policies[random.usize(..policies.len())];
             let builder = if random.u8(..4) == 0 {
-                Pool::builder_in(&budget)
+                Pool::builder(budget.device()).within(&budget)
             } else {
                 Pool::builder(&device)
             };
@@ -69,7 +69,7 @@ impl World {
             } else {
                 builder
             };
-            policy.build(builder).unwrap()
+            builder.build(policy).unwrap()
         });
         let (pools, streams) = (pools.collect(), vec![device.default_stream().unwrap()]);
         let queues = vec![mock.queue(&streams[0]).unwrap()];

@@ -83,7 +83,7 @@ fn a_plan_is_split_at_the_largest_allocation_and_stays_aligned() {
     refused(BoundPlan::new(&tensors, huge), TooLarge, "\"table\"");
     mock.refuse(u64::MAX);
     let more = plan(&vec![Buffer::new(0..1, 3 * MIB); 9]);
-    let request = stowage_core::Request::new(0).retry(false);
+    let request = stowage_pool::Request::new(0).retry(false);
     assert!(BoundPlan::with_request(&tensors, more, request).is_err());
     assert_eq!(tensors.used_bytes(), 0);
 }

@@ -119,3 +119,14 @@ fn a_bad_texture_says_what_is_wrong() {
         "no scope global.texture",
     );
 }
+
+#[test]
+fn a_texture_cannot_lie_in_a_budget_that_can_sleep() {
+    let device = stowage_core::Device::new(stowage_host::Host::new(0)).unwrap();
+    let Ok(budget) = device.sleepable_budget("model", 1 << 30) else {
+        return assert!(device.info().paging.is_none());
+    };
+    let pool = stowage_pool::Policy::BFC.pool_in(&budget).unwrap();
+    let made = stowage_tensor::TensorAllocator::new(&pool).allocate(&crate::texture(&[4, 4, 4]));
+    refused(made, stowage_core::ErrorKind::Unsupported, "can sleep");
+}

@@ -13,7 +13,7 @@ use row_file::RowFile;
 use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
-use stowage_core::{Event, Observer};
+use stowage_pool::{Event, Observer};
 
 /// An [`Observer`] that writes a trace. If writing fails, it warns once and stops, and what it
 /// has written can be read. In a forked child it records nothing.

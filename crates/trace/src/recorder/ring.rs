@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::Path;
-use stowage_core::Event;
+use stowage_pool::Event;
 
 /// No buffer has this id, so it is free for the request that failed.
 const FAILED_REQUEST: u64 = 0;

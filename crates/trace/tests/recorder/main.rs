@@ -6,9 +6,9 @@ mod other_processes;
 
 use std::process::Command;
 use std::sync::Arc;
-use stowage_core::{Device, Pool, Space};
+use stowage_core::{Device, Space};
 use stowage_host::Dry;
-use stowage_pool::Policy;
+use stowage_pool::{Policy, Pool};
 use stowage_trace::Recorder;
 
 const LIMIT: u64 = 1 << 30;
@@ -21,7 +21,7 @@ fn recorded_pool(recorder: &Arc<Recorder>) -> Pool {
     device.set_limit(Space::Device, Some(LIMIT)).unwrap();
     device.set_retry_timeout(std::time::Duration::ZERO);
     let pool = Pool::builder(&device).observer(recorder.clone());
-    pool.build(|supply| Policy::BFC.allocator(supply)).unwrap()
+    pool.build(Policy::BFC).unwrap()
 }
 
 fn churn(pool: &Pool, buffers: usize) {

@@ -3,8 +3,8 @@
 use super::open;
 use super::quirks::{FAILING_BINDS, QUEUED, Queued, WAITS};
 use crate::{Vulkan, VulkanBufferExt, VulkanStreamExt};
-use stowage_core::{Device, ErrorKind, Request, Space};
-use stowage_pool::Policy;
+use stowage_core::{Device, ErrorKind, Space};
+use stowage_pool::{Policy, Request};
 
 const MIB: u64 = 1 << 20;
 

@@ -4,8 +4,8 @@ use super::open;
 use super::quirks::{FAILING_WAITS, FREES, WAITS};
 use crate::Vulkan;
 use ash::vk;
-use stowage_core::{ErrorKind, Request, Space};
-use stowage_pool::Policy;
+use stowage_core::{ErrorKind, Space};
+use stowage_pool::{Policy, Request};
 
 const NO_MEMORY: vk::Result = vk::Result::ERROR_OUT_OF_HOST_MEMORY;
 

@@ -5,8 +5,8 @@ use crate::{messages_of, open, validated};
 use ash::vk::Handle;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use stowage_core::{Buffer, Device, ErrorKind, Request, Space, Stream};
-use stowage_pool::Policy;
+use stowage_core::{Buffer, Device, ErrorKind, Space, Stream};
+use stowage_pool::{Policy, Request};
 use stowage_vulkan::{Vulkan, VulkanBufferExt, VulkanBuilder, VulkanStreamExt};
 
 fn adopt(owner: &Vulkan, queue: *mut c_void) -> Device {

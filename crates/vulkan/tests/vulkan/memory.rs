@@ -2,8 +2,8 @@
 
 use crate::{open, validated, with_device};
 use ash::vk::{self, Handle};
-use stowage_core::{Pool, Request, Space};
-use stowage_pool::Policy;
+use stowage_core::Space;
+use stowage_pool::{Policy, Pool, Request};
 use stowage_vulkan::{Vulkan, ash_0_38};
 
 const MIB: u64 = 1 << 20;
@@ -114,9 +114,7 @@ fn only_pinned_memory_has_a_host_slice_and_it_sees_the_devices_writes() {
     with_device(|device| {
         let stream = device.default_stream().unwrap();
         let pinned = Pool::builder(device).space(Space::Pinned);
-        let pinned = pinned
-            .build(|supply| Policy::BFC.allocator(supply))
-            .unwrap();
+        let pinned = pinned.build(Policy::BFC).unwrap();
         let mut staged = pinned.allocate(1000).unwrap();
         let mut buffer = Policy::BFC.pool(device).unwrap().allocate(1000).unwrap();
         assert!(buffer.host_address().is_none());

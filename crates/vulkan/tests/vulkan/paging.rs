@@ -8,8 +8,8 @@ use ash::vk::{self, Handle};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 use stowage_conformance::Suite;
-use stowage_core::{Cause, Contents, Device, ErrorKind, Request, Space};
-use stowage_pool::Policy;
+use stowage_core::{Cause, Contents, Device, ErrorKind, Space};
+use stowage_pool::{Policy, Request};
 use stowage_tensor::{DType, Scope, TensorAllocator, TensorDesc};
 use stowage_vulkan::{Vulkan, VulkanBufferExt, VulkanBuilder, VulkanStreamExt, ash_0_38};
 

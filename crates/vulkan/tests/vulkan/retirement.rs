@@ -8,8 +8,8 @@ use std::ptr::null_mut;
 use std::sync::mpsc::channel;
 use std::thread::{sleep, spawn};
 use std::time::Duration;
-use stowage_core::{ErrorKind, Executor, Request, Space, Stream};
-use stowage_pool::Policy;
+use stowage_core::{ErrorKind, Executor, Space, Stream};
+use stowage_pool::{Policy, Request};
 use stowage_vulkan::{Vulkan, VulkanStreamExt};
 
 #[test]

@@ -1,8 +1,8 @@
 //! Buffers that wgpu allocates: mappable ones, and all on a backend other than Vulkan.
 
 use crate::{MIB, Rig, storage, validated};
-use stowage_core::{ErrorKind, Pool, Request, Space};
-use stowage_pool::Policy;
+use stowage_core::{ErrorKind, Space};
+use stowage_pool::{Policy, Pool, Request};
 use stowage_wgpu::WgpuPool;
 use wgpu::{BufferDescriptor, BufferUsages as Usages};
 
@@ -10,7 +10,9 @@ use wgpu::{BufferDescriptor, BufferUsages as Usages};
 fn a_pinned_pool_gives_mappable_buffers_within_the_pinned_limit() {
     validated(|rig| {
         rig.device.set_limit(Space::Pinned, Some(MIB)).unwrap();
-        let pinned = Policy::DIRECT.build(Pool::builder(&rig.device).space(Space::Pinned));
+        let pinned = Pool::builder(&rig.device)
+            .space(Space::Pinned)
+            .build(Policy::DIRECT);
         let pinned = WgpuPool::new(&pinned.unwrap()).unwrap();
         let upload = BufferDescriptor {
             usage: Usages::MAP_WRITE | Usages::COPY_SRC,

@@ -2,8 +2,8 @@
 
 use crate::{MIB, Rig, storage, validated};
 use std::time::Duration;
-use stowage_core::{ErrorKind, Request, Space};
-use stowage_pool::Policy;
+use stowage_core::{ErrorKind, Space};
+use stowage_pool::{Policy, Request};
 use stowage_wgpu::WgpuPool;
 use wgpu::{BufferDescriptor, BufferUsages as Usages};
 

@@ -1,10 +1,10 @@
 //! The block pool.
 
 use crate::rig::*;
-use stowage::{BlockRef, ErrorKind, Policy, Request};
+use stowage::{ErrorKind, Policy, Request, SlabBlock};
 
-fn ids(blocks: &[BlockRef]) -> Vec<u32> {
-    blocks.iter().map(BlockRef::id).collect()
+fn ids(blocks: &[SlabBlock]) -> Vec<u32> {
+    blocks.iter().map(SlabBlock::id).collect()
 }
 
 #[test]

@@ -42,8 +42,9 @@ fn a_graphs_memory_sleeps_with_its_budget() {
                 rig.device.sleepable_budget("model", GIB).unwrap(),
                 rig.stream(),
             );
-            let capture = Pool::builder_in(&budget)
-                .capture(&stream, |supply| policy.allocator(supply))
+            let capture = Pool::builder(budget.device())
+                .within(&budget)
+                .capture(policy, &stream)
                 .unwrap();
             let scratch = scratch_address(&capture, 12 * MIB);
             let reservation = capture.finish();

@@ -2,7 +2,8 @@
 
 use crate::rig::*;
 use std::sync::{Arc, Mutex};
-use stowage::{ErrorKind, Event, Observer, Policy, Pool, Request, Space};
+use stowage::allocator::{Event, Observer};
+use stowage::{ErrorKind, Policy, Pool, Request, Space};
 use stowage_mock::Mock;
 
 const BFC: [Policy; 1] = [Policy::BFC];
@@ -259,7 +260,7 @@ fn spare_pages_are_idle_memory_of_their_pool() {
             (builder().max_idle(0), false),
             (builder().idle_timeout(soon), false),
         ] {
-            let pool = Policy::BFC.build(builder).unwrap();
+            let pool = builder.build(Policy::BFC).unwrap();
             let [mut kept, mut dropped] = [(); 2].map(|()| pool.growable(GIB).unwrap());
             kept.resize(8 * MIB).unwrap();
             dropped.resize(8 * MIB).unwrap();
@@ -319,9 +320,7 @@ fn an_observer_sees_each_page_and_nothing_of_parts() {
     each(&BFC, None, |rig| {
         let (live, (stream, _)) = (Arc::new(Live::default()), rig.stream());
         let builder = Pool::builder(&rig.device).observer(live.clone());
-        let pool = builder
-            .build(|supply| Policy::BFC.allocator(supply))
-            .unwrap();
+        let pool = builder.build(Policy::BFC).unwrap();
         let count = || live.0.lock().unwrap().len();
         let mut cache = pool.growable(GIB).unwrap();
         cache.resize(7 * MIB).unwrap();

@@ -3,7 +3,7 @@
 
 use crate::rig::*;
 use fastrand::Rng;
-use stowage::{Admission, BlockPool, BlockRef, Buffer, Contents, ErrorKind, Growable, Pool};
+use stowage::{Admission, BlockPool, Buffer, Contents, ErrorKind, Growable, Pool, SlabBlock};
 use stowage::{Request, Result, SleepableBudget, Space, Stream};
 use stowage_mock::{Mock, Queue};
 
@@ -13,7 +13,7 @@ const LIMIT: u64 = 40 * PAGE;
 /// Each holds one value throughout.
 enum Held {
     Growable(Growable),
-    Block(BlockRef),
+    Block(SlabBlock),
     Buffer(Buffer),
 }
 

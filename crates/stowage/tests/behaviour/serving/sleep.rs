@@ -225,12 +225,11 @@ fn host_slices_need_their_own_budget_awake_and_no_thread_reads_sleeping_memory()
     let mut buffer = patterned(&pool, &stream, 1, MIB).remove(0);
     assert!(buffer.as_slice().is_err() && buffer.as_mut_slice().is_err());
     assert!(buffer.as_slice_while(&other.stay_awake().unwrap()).is_err());
-    let texture = stowage::ImageDesc::new(4, 4, stowage::TexelFormat::RgbaF32);
-    assert!(stowage::Image::over(&mut buffer, 0, texture, &stream).is_err());
     assert!(
-        Pool::builder_in(&budget)
+        Pool::builder(budget.device())
+            .within(&budget)
             .debug(true)
-            .build(|supply| Policy::BFC.allocator(supply))
+            .build(Policy::BFC)
             .is_err()
     );
     std::thread::scope(|scope| {
