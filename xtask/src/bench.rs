@@ -3,8 +3,8 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-const ALL: [&str; 9] = [
-    "pools", "gpu", "wgpu", "cuda", "capi", "tensor", "plan", "serving", "pytorch",
+const ALL: [&str; 10] = [
+    "pools", "gpu", "wgpu", "cuda", "capi", "tensor", "plan", "serving", "groups", "pytorch",
 ];
 
 pub fn run(sh: &Shell, args: &[String]) -> Result<()> {

@@ -8,12 +8,13 @@ use xshell::{Shell, cmd};
 pub const FEATURES: [&str; 7] = [
     "cuda", "opencl", "vulkan", "trace", "tensor", "plan", "testing",
 ];
-pub const PUBLISHED: [&str; 14] = [
+pub const PUBLISHED: [&str; 15] = [
     "stowage",
     "stowage-cli",
     "stowage-conformance",
     "stowage-core",
     "stowage-cuda",
+    "stowage-group",
     "stowage-host",
     "stowage-mock",
     "stowage-models",

@@ -21,7 +21,7 @@ pub use device::{
 };
 pub use driver::{
     Cause, DeviceInfo, Error, ErrorKind, Executor, Holder, ImageDesc, ImageLayout, ImageObject,
-    OutOfMemory, Paging, Piece, Result, Size, Space, TexelFormat, Textures, Transfers,
+    Neighbour, OutOfMemory, Paging, Piece, Result, Size, Space, TexelFormat, Textures, Transfers,
     VirtualMemory,
 };
 pub use pages::{AddressSpace, Awake, Contents, Region, SleepableBudget, Supply};
@@ -32,8 +32,8 @@ pub use sync::{Lock, LockGuard};
 pub mod internal {
     pub use crate::buffer::{Notes, Owner, Parent};
     pub use crate::device::{
-        Account, Activity, Ask, Breakdown, Client, Coverage, DeviceCore, ForkCheck, Ledger, Mutex,
-        Requester, StreamQueue, obtain, obtain_by, sum_by_name,
+        Account, Activity, Appeal, Ask, Breakdown, Client, Coverage, DeviceCore, ForkCheck, Group,
+        Ledger, Mutex, Requester, Shortage, StreamQueue, obtain, obtain_by, sum_by_name,
     };
     pub use crate::driver::{MAX_SIZE, Native, Refusal, Texels, Transfer};
     pub use crate::pages::RegionCore;

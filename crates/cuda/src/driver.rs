@@ -49,6 +49,7 @@ entry_points! {
         cuDeviceGetCount(*mut c_int);
         cuDeviceGet(*mut CUdevice, c_int);
         cuDeviceGetName(*mut c_char, c_int, CUdevice);
+        cuDeviceGetUuid(*mut [u8; 16], CUdevice);
         cuDeviceGetAttribute(*mut c_int, c_uint, CUdevice);
         cuDeviceTotalMem_v2(*mut usize, CUdevice);
         cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
@@ -92,6 +93,10 @@ entry_points! {
         cuMemUnmap(CUdeviceptr, usize);
         cuMemSetAccess(CUdeviceptr, usize, *const AccessDesc, usize);
     }
+    /// New in CUDA 11.4. It tells the MIG instances of one GPU apart.
+    UuidCalls {
+        cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
+    }
     /// New in CUDA 12.0.
     IdCalls {
         cuStreamGetId(CUstream, *mut u64);
@@ -105,6 +110,7 @@ entry_points! {
 pub(crate) struct Driver {
     pub calls: Calls,
     pub pages: Option<PageCalls>,
+    pub uuids: Option<UuidCalls>,
     pub ids: Option<IdCalls>,
     pub context_events: Option<ContextEventCalls>,
 }
@@ -133,6 +139,7 @@ impl Driver {
                 ))
             })?,
             pages: PageCalls::find(library).ok(),
+            uuids: UuidCalls::find(library).ok(),
             ids: IdCalls::find(library).ok(),
             context_events: ContextEventCalls::find(library).ok(),
         })

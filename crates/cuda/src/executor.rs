@@ -64,7 +64,7 @@ impl Cuda {
                 let reason = format!("CUDA device {ordinal} has no unified addressing");
                 return Err(unavailable(reason));
             }
-            let (mut name, mut total) = ([0u8; 256], 0);
+            let (mut name, mut total, mut uuid) = ([0u8; 256], 0, [0; 16]);
             // SAFETY: the pointers are to locals, and the length is the array's.
             unsafe {
                 call!(
@@ -72,10 +72,15 @@ impl Cuda {
                     cuDeviceGetName(name.as_mut_ptr().cast(), 256, device)
                 )?;
                 call!(calls, cuDeviceTotalMem_v2(&mut total, device))?;
+                match &context.driver.uuids {
+                    Some(newer) => call!(newer, cuDeviceGetUuid_v2(&mut uuid, device))?,
+                    None => call!(calls, cuDeviceGetUuid(&mut uuid, device))?,
+                }
             }
             let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
             let name = String::from_utf8_lossy(name);
             let mut info = DeviceInfo::new("cuda", ordinal, &name, total as u64);
+            info.uuid = Some(uuid);
             info.survives_fork = false;
             info.free_may_wait = true;
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {

@@ -49,6 +49,9 @@ pub(crate) fn describe(device: cl_device_id, ordinal: u32) -> Result<DeviceInfo>
     }
     let total = ask(CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong();
     let mut info = DeviceInfo::new("opencl", ordinal, name.trim(), total);
+    // Only with `cl_khr_device_uuid`.
+    let uuid = ask(CL_DEVICE_UUID_KHR).ok().map(<[u8; 16]>::from);
+    info.uuid = uuid.filter(|&uuid| uuid != [0; 16]);
     info.survives_fork = false;
     info.largest_allocation = ask(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?
         .to_ulong()

@@ -27,7 +27,7 @@ impl Platform {
 ///
 /// For each setting of each device, the first of these that gives it counts: a method here or a
 /// limit that the [`Device`] came with, the string given to [`settings`](Self::settings),
-/// `STOWAGE_CONF`, `TF_PER_DEVICE_MEMORY_LIMIT_MB`.
+/// the options of `stowage run`, `STOWAGE_CONF`, `TF_PER_DEVICE_MEMORY_LIMIT_MB`.
 #[derive(Default)]
 #[must_use]
 pub struct PlatformBuilder {
@@ -115,16 +115,24 @@ impl PlatformBuilder {
         self
     }
 
-    /// Makes the platform.
-    pub fn build(mut self) -> Result<Platform> {
-        let (name, ordinals) = self.check_devices()?;
+    /// Finds the mistakes in the settings that show without a device. It opens none.
+    pub fn check_settings(&self) -> Result<()> {
+        self.all_settings()?.check_backends()
+    }
+
+    fn all_settings(&self) -> Result<Settings> {
         let mut settings = Settings::default();
         if !self.ignores_environment {
             settings.add_environment()?;
         }
-        self.settings
-            .iter()
-            .try_for_each(|text| settings.add(text, "the settings string"))?;
+        (self.settings.iter()).try_for_each(|text| settings.add(text, "the settings string"))?;
+        Ok(settings)
+    }
+
+    /// Makes the platform.
+    pub fn build(mut self) -> Result<Platform> {
+        let (name, ordinals) = self.check_devices()?;
+        let settings = self.all_settings()?;
         settings.check_devices(
             &name,
             &ordinals.iter().copied().chain(0..self.unopened).collect(),
@@ -141,6 +149,9 @@ impl PlatformBuilder {
             set_unless_set(device, Space::Pinned, chosen.limit(Space::Pinned))?;
             if let Some(timeout) = chosen.retry_timeout() {
                 device.set_retry_timeout(timeout);
+            }
+            if let Some(terms) = chosen.group()? {
+                stowage_group::join(device, &terms)?;
             }
             let options = Pool::builder(device).debug(chosen.debug());
             let options = chosen

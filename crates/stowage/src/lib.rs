@@ -71,8 +71,9 @@ pub use builder::PlatformBuilder;
 pub use platform::Platform;
 pub use stowage_core::{
     Awake, Budget, Buffer, CaptureGuard, Cause, Charge, Contents, Device, DeviceInfo, Error,
-    ErrorKind, Evictor, Holder, Metrics, OutOfMemory, Pressure, RawBuffer, Result, SharedBuffer,
-    Size, SleepableBudget, Space, Span, SpanState, Stream, StreamEvent, StreamId, Usage,
+    ErrorKind, Evictor, Holder, Metrics, Neighbour, OutOfMemory, Pressure, RawBuffer, Result,
+    SharedBuffer, Size, SleepableBudget, Space, Span, SpanState, Stream, StreamEvent, StreamId,
+    Usage,
 };
 #[cfg(feature = "cuda")]
 #[doc(inline)]

@@ -63,7 +63,9 @@ impl Heaps {
                     .device_has(physical, ash::ext::memory_budget::NAME)?,
             )
         };
-        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut limits);
+        let mut ids = vk::PhysicalDeviceIDProperties::default();
+        let properties = vk::PhysicalDeviceProperties2::default().push_next(&mut limits);
+        let mut properties = properties.push_next(&mut ids);
         if has_buffer_limit {
             properties = properties.push_next(&mut limits_1_3);
         }
@@ -102,6 +104,7 @@ impl Heaps {
         };
         let largest = (total.min(limits.max_memory_allocation_size)).min(largest_buffer);
         let mut info = DeviceInfo::new("vulkan", ordinal, &name_of(&properties), total);
+        info.uuid = Some(ids.device_uuid).filter(|&uuid| uuid != [0; 16]);
         info.survives_fork = false;
         info.largest_allocation = largest / granule * granule;
         // Pinned memory is aligned by its host address, so regions can promise no more.

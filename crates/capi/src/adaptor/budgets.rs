@@ -60,7 +60,10 @@ pub extern "C" fn stowage_adaptor_limit_memory_info(
     free: &mut usize,
     total: &mut usize,
 ) {
-    let whole = (limit, device.pool.device().usage(Space::Device).held_bytes);
+    let usage = device.pool.device().usage(Space::Device);
+    // What the other processes of a group hold is not free either.
+    *free = usage.group_room.unwrap_or(u64::MAX).min(*free as u64) as usize;
+    let whole = (limit, usage.held_bytes);
     let budget = scope::source(&device.source).pool.budget();
     let share = budget.map(|budget| budget.usage());
     let share = share.and_then(|usage| Some((usage.limit?, usage.held_bytes)));

@@ -1,8 +1,11 @@
 //! Shares of a device's limit, and memory taken outside any pool.
 
+use super::account::Account;
+use super::attempt::obtain_by;
+use super::explain::Ask;
 use super::handle::Device;
 use super::ledger::{Ledger, Limit, Usage};
-use crate::driver::{Error, ErrorKind, Result, Size, Space};
+use crate::driver::{Error, ErrorKind, Refusal, Result, Size, Space};
 use std::fmt;
 use std::sync::{Arc, Weak};
 
@@ -79,7 +82,20 @@ impl Device {
                 self.shed(level, limit.bytes.saturating_sub(bytes))?;
             }
         }
-        ledger.charge_outside(bytes)?;
+        match ledger.charge_outside(bytes) {
+            Err(error) if error.refusal() == Refusal::Group => {
+                let ask = Ask {
+                    size: bytes.min(self.0.connection.largest_region),
+                    name: None,
+                    retry: true,
+                    timeout: None,
+                    waits_for_threads: false,
+                };
+                let account = Account::new(self, Space::Device, ledger);
+                obtain_by(&account, ask, || ledger.charge_outside(bytes))?;
+            }
+            charged => charged?,
+        }
         Ok(Charge {
             device: self.clone(),
             ledger: ledger.clone(),

@@ -2,6 +2,7 @@
 
 use super::account::Account;
 use super::clients::{Breakdown, Coverage};
+use super::group::Group;
 use super::ledger::Ledger;
 use crate::driver::{Cause, Error, OutOfMemory, Refusal, Space};
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,9 +36,14 @@ pub(super) struct Diagnosis<'a> {
 impl<'a> Diagnosis<'a> {
     pub fn new(account: &'a Account, size: u64, refusal: &Error) -> Self {
         let device = &account.device;
-        let by_driver = !matches!(refusal.refusal(), Refusal::Limit | Refusal::Release);
+        let by_driver = !matches!(
+            refusal.refusal(),
+            Refusal::Limit | Refusal::Group | Refusal::Release
+        );
+        let by_group = refusal.refusal() == Refusal::Group;
         let tightest = (account.ledger.chain())
             .filter(|ledger| !by_driver && ledger.limit_bytes().is_some())
+            .filter(|ledger| !by_group || ledger.group().is_some())
             .min_by_key(|ledger| ledger.room());
         let ledger = tightest.unwrap_or(device.ledger(account.space));
         let (mut breakdown, mut has_pending) = (Breakdown::default(), false);
@@ -51,12 +57,17 @@ impl<'a> Diagnosis<'a> {
             breakdown.graph_bytes += one.graph_bytes;
         }
         let (outside, held) = (ledger.outside(), ledger.held());
-        let capacity =
-            (tightest.and_then(Ledger::limit_bytes)).unwrap_or(device.info().total_memory);
+        let limit = (tightest.and_then(Ledger::limit_bytes)).unwrap_or(device.info().total_memory);
+        let capacity = match ledger.group().filter(|_| by_group) {
+            Some(group) => limit.min((held + ledger.promised()).saturating_add(group.room())),
+            None => limit,
+        };
         let taken = breakdown.live_bytes + breakdown.padding_bytes + outside + ledger.promised();
         let spare = capacity.saturating_sub(taken + size);
-        let cause = if taken + size > capacity {
+        let cause = if taken + size > limit {
             Cause::TooMuchLive
+        } else if taken + size > capacity {
+            Cause::AnotherProcess
         } else if refusal.refusal() == Refusal::AddressSpace {
             Cause::AddressSpace
         } else if refusal.refusal() == Refusal::Release {
@@ -69,6 +80,8 @@ impl<'a> Diagnosis<'a> {
             Cause::GraphCapture
         } else if breakdown.pending_bytes >= size || breakdown.pending_bytes > spare {
             Cause::PendingStreams
+        } else if capacity < limit && refusal.would_hold() <= limit {
+            Cause::AnotherProcess
         } else if spare < capacity / 100 {
             Cause::TooMuchLive
         } else {
@@ -92,7 +105,14 @@ impl<'a> Diagnosis<'a> {
         refusal: &Error,
         largest_free_range: u64,
     ) -> OutOfMemory {
-        let (device, breakdown, limit) = (&account.device, self.breakdown, self.ledger.limit());
+        let (device, breakdown) = (&account.device, self.breakdown);
+        let limit = match refusal.refusal() {
+            Refusal::Group => self.ledger.group_limit(),
+            _ => self.ledger.limit(),
+        };
+        let group = (self.ledger.group()).filter(|_| refusal.refusal() != Refusal::Limit);
+        let mut neighbours = group.map(Group::neighbours).unwrap_or_default();
+        neighbours.truncate(HOLDERS);
         let coverage = if ask.retry {
             Coverage::All
         } else {
@@ -119,8 +139,10 @@ impl<'a> Diagnosis<'a> {
             driver_free_bytes: device.free_memory().filter(|_| is_device_memory),
             holders,
             unnamed_bytes: breakdown.live_bytes.saturating_sub(breakdown.named_bytes),
+            neighbours,
             cause: self.cause,
-            refusal: (refusal.refusal() != Refusal::Limit).then(|| refusal.to_string()),
+            refusal: (!matches!(refusal.refusal(), Refusal::Limit | Refusal::Group))
+                .then(|| refusal.to_string()),
             could_page: is_device_memory
                 && device.info().paging.is_some()
                 && !account.pages.load(Relaxed),

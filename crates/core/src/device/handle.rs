@@ -183,7 +183,8 @@ impl Device {
     ///
     /// It runs on the asking thread, after the [pressure callback](Self::on_pressure), with no lock
     /// held. It may allocate, which asks no evictor. The asking thread may hold any of the
-    /// program's locks, so take those with `try_lock`.
+    /// program's locks, so take those with `try_lock`. When another process of the device's group
+    /// is short of memory, it runs on Stowage's background thread.
     pub fn add_evictor(
         &self,
         rank: i32,

@@ -1,8 +1,11 @@
-//! Bytes held against a limit. Ledgers chain: a pool's, its budget's, its device's.
+//! Bytes held against a limit. Ledgers chain: a pool's, its budget's, its device's. The last may
+//! be a member of a group of processes.
 
+use super::group::Group;
 use super::sleep_state::{AwakeGuard, SleepState};
 use crate::driver::{Error, Refusal, Result, Size};
 use crate::sync::{AtomicU64, Lock};
+use once_cell::race::OnceBox;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,7 +14,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The most that may be held, if anything is set.
+    /// The most that may be held, if anything is set. For a device in a group, it is the group's
+    /// limit if that is lower.
     pub limit: Option<u64>,
     /// The bytes held from the driver, with those of outside [`Charge`](crate::Charge)s.
     pub held_bytes: u64,
@@ -26,6 +30,8 @@ pub struct Usage {
     /// The part of `held_bytes` that is idle pages in no pool, which serve whoever maps pages next.
     /// Any trim gives them back. It is zero for a budget.
     pub stored_bytes: u64,
+    /// How much more the limit of the device's group allowed a moment ago, if there is one.
+    pub group_room: Option<u64>,
 }
 
 /// A limit and who set it.
@@ -88,6 +94,8 @@ pub struct Ledger {
     /// That of the budget at or above it, if that can sleep.
     pub(crate) sleep_state: Option<Arc<SleepState>>,
     books: Lock<Books>,
+    /// Of a device. Its books are charged before the group, and refunded after it.
+    group: OnceBox<Arc<dyn Group>>,
     /// Written under the lock, and read without it.
     held: AtomicU64,
     fast_path_ceiling: AtomicU64,
@@ -118,6 +126,21 @@ impl Ledger {
             sleep_state: Some(sleep_state),
             ..Self::default()
         })
+    }
+
+    pub(super) fn join(&self, group: Arc<dyn Group>) -> Result<()> {
+        let books = self.books.lock();
+        if books.charged != 0 || self.group.get().is_some() {
+            return Err(Error::invalid(
+                "a device can join one group, and only while it holds no memory",
+            ));
+        }
+        _ = self.group.set(Box::new(group));
+        Ok(())
+    }
+
+    pub(super) fn group(&self) -> Option<&dyn Group> {
+        self.group.get().map(|group| &**group)
     }
 
     pub fn can_sleep(&self) -> bool {
@@ -212,12 +235,41 @@ impl Ledger {
         let mut books = self.books.lock();
         books.check_room(bytes, 0)?;
         books.charged += bytes;
-        Ok(())
+        drop(books);
+        let Some(group) = self.group() else {
+            return Ok(());
+        };
+        let fits = group.charge(bytes);
+        if matches!(fits, Ok(true)) {
+            return Ok(());
+        }
+        self.books.lock().charged -= bytes;
+        fits.and(Err(self.refusal_by(group, bytes)))
+    }
+
+    fn refusal_by(&self, group: &dyn Group, bytes: u64) -> Error {
+        let (name, size, room) = (group.name(), Size(bytes), Size(group.room()));
+        let message = format!("out of memory: the group {name:?} has {room} left, not {size}");
+        let kept = self.books.lock().charged.saturating_sub(self.stored());
+        Error::refused_by(Refusal::Group, message).short_of(kept.saturating_add(bytes))
+    }
+
+    /// Takes bytes off the group's accounts, if this is a member.
+    fn refund(&self, bytes: u64) {
+        self.group().inspect(|group| group.refund(bytes));
     }
 
     pub fn check_room(&self, bytes: u64) -> Result<()> {
-        self.chain()
-            .try_for_each(|ledger| (ledger.books.lock()).check_room(bytes, ledger.stored()))
+        self.chain().try_for_each(|ledger| {
+            (ledger.books.lock()).check_room(bytes, ledger.stored())?;
+            let new = bytes.saturating_sub(ledger.stored());
+            match ledger.group() {
+                Some(group) if new > group.room() && new > group.look() => {
+                    Err(ledger.refusal_by(group, bytes))
+                }
+                _ => Ok(()),
+            }
+        })
     }
 
     #[inline]
@@ -238,6 +290,7 @@ impl Ledger {
     }
 
     fn uncharge(&self, bytes: u64, driver_calls: u64) {
+        self.refund(bytes);
         let mut books = self.books.lock();
         books.charged -= bytes;
         self.held.store(self.held() - bytes, Relaxed);
@@ -257,21 +310,32 @@ impl Ledger {
         Ok(())
     }
 
+    /// Its own limit, or its group's if that is lower.
     pub(crate) fn limit(&self) -> Option<Limit> {
-        self.books.lock().limit.clone()
+        let own = self.books.lock().limit.clone();
+        (own.into_iter().chain(self.group_limit())).min_by_key(|limit| limit.bytes)
+    }
+
+    pub(super) fn group_limit(&self) -> Option<Limit> {
+        let group = self.group()?;
+        Some(Limit {
+            bytes: group.limit()?,
+            origin: format!("the group {:?}", group.name()).into(),
+        })
     }
 
     pub fn limit_bytes(&self) -> Option<u64> {
-        self.books.lock().limit.as_ref().map(|limit| limit.bytes)
+        let own = self.books.lock().limit.as_ref().map(|limit| limit.bytes);
+        let of_group = self.group().and_then(Group::limit);
+        own.into_iter().chain(of_group).min()
     }
 
-    /// The bytes left under this ledger's own limit.
+    /// The bytes left under this ledger's own limit, and its group's.
     pub fn room(&self) -> u64 {
         let books = self.books.lock();
-        match books.limit {
-            Some(_) => books.room().saturating_add(self.stored()),
-            None => u64::MAX,
-        }
+        let own = books.limit.as_ref().map_or(u64::MAX, |_| books.room());
+        let of_group = self.group().map_or(u64::MAX, Group::room);
+        own.min(of_group).saturating_add(self.stored())
     }
 
     /// How much more the limits at and above this ledger allow.
@@ -294,9 +358,11 @@ impl Ledger {
     }
 
     pub fn usage(&self) -> Usage {
+        let limit = self.limit_bytes();
         let books = self.books.lock();
         Usage {
-            limit: books.limit.as_ref().map(|limit| limit.bytes),
+            limit,
+            group_room: (self.group()).and_then(|group| group.limit().map(|_| group.room())),
             held_bytes: self.held(),
             peak_held_bytes: books.peak_held,
             driver_calls: books.driver_calls,
@@ -339,6 +405,7 @@ impl Drop for Promise<'_> {
             .take(self.levels)
             .filter(|_| self.bytes != 0)
         {
+            ledger.refund(self.bytes);
             ledger.books.lock().charged -= self.bytes;
         }
     }

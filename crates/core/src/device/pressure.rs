@@ -1,13 +1,19 @@
-//! What a request does when it does not fit: reclaim, call back, evict, wait in turn, explain.
+//! What a request does when it does not fit: reclaim, call back, evict, ask other processes, wait
+//! in turn, explain.
 
 use super::account::Account;
 use super::callbacks::{self, Pressure};
 use super::explain::{Ask, Diagnosis};
+use super::group::{Appeal, Group, Shortage};
 use super::ledger::Ledger;
 use super::wait::Wait;
 use crate::driver::{Cause, Error, ErrorKind, Refusal, Result};
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// A neighbour answers in a few milliseconds, unless it is stopped or evicting. A request waits this
+/// long for it before it turns to its other means.
+const PATIENCE_FOR_NEIGHBOURS: Duration = Duration::from_millis(50);
 
 /// The pool that a request was made to.
 #[doc(hidden)]
@@ -42,6 +48,7 @@ pub fn obtain<R: Requester>(
         requester,
         refusal,
         seen: None,
+        appeal: None,
     };
     if let Break(answer) = search.run() {
         return answer;
@@ -67,15 +74,19 @@ struct Search<'a, R> {
     refusal: Option<Error>,
     /// The count of [`changes`](Self::changes) before the last attempt.
     seen: Option<u64>,
+    appeal: Option<Box<dyn Appeal + 'a>>,
 }
 
 /// A final answer, or to go on.
 type Step<R> = ControlFlow<Result<<R as Requester>::Found>>;
 
-impl<R: Requester> Search<'_, R> {
+impl<'a, R: Requester> Search<'a, R> {
     fn run(&mut self) -> Step<R> {
         if !self.ask.retry {
-            return self.first_attempts();
+            self.first_attempts()?;
+            // It waits for nobody, but the next try may find the neighbours' idle memory.
+            self.appeal(false);
+            return Continue(());
         }
         let mut wait = Wait::new(self.account, self.ask);
         while !wait.begin_try() {
@@ -84,6 +95,7 @@ impl<R: Requester> Search<'_, R> {
         self.first_attempts()?;
         wait.end_try();
         wait.note_live_bytes(self.rivals_live_bytes());
+        self.ask_neighbours(&mut wait, false)?;
         let may_call_back = !callbacks::is_in_callback();
         let on_pressure = self.account.device.0.callbacks.on_pressure();
         if let Some(callback) = on_pressure.filter(|_| may_call_back) {
@@ -104,18 +116,62 @@ impl<R: Requester> Search<'_, R> {
             if is_last {
                 return Continue(());
             }
+            let may_evict = may_call_back && !wait.has_timed_out();
+            let may_get_more = self.ask_neighbours(&mut wait, may_evict)?;
             // A diagnosis takes every pool's lock, so it is made only once its answer matters.
             let has_timed_out = wait.has_timed_out();
             let is_draining = (has_timed_out || !self.ask.waits_for_threads)
                 && self
                     .diagnose()
                     .is_some_and(|diagnosis| diagnosis.is_draining);
-            if !self.ask.waits_for_threads && !is_draining {
+            if !self.ask.waits_for_threads && !is_draining && !may_get_more {
                 // The streams may have finished just now.
                 return self.reclaim_and_attempt(false).map_continue(drop);
             }
             wait.note_live_bytes(self.rivals_live_bytes());
             wait.nap(has_timed_out, is_draining);
+        }
+    }
+
+    fn group(&self) -> Option<&'a dyn Group> {
+        self.account.device.ledger(self.account.space).group()
+    }
+
+    /// Asks the group's other processes for memory, if theirs would help.
+    fn appeal(&mut self, may_evict: bool) {
+        let shortage = self
+            .refusal
+            .as_ref()
+            .and_then(|error| match error.refusal() {
+                Refusal::Group => Some(Shortage::Limit(error.would_hold())),
+                Refusal::Driver => Some(Shortage::Driver(self.account.round_size(self.ask.size))),
+                _ => None,
+            });
+        self.appeal = (self.group().zip(shortage)).and_then(|(group, it)| group.ask(it, may_evict));
+    }
+
+    /// Appeals, and attempts while the answers come. It says whether to ask again.
+    fn ask_neighbours(
+        &mut self,
+        wait: &mut Wait<'_>,
+        may_evict: bool,
+    ) -> ControlFlow<Result<R::Found>, bool> {
+        let Some(group) = self.group() else {
+            return Continue(false);
+        };
+        let (start, room) = (Instant::now(), group.look());
+        // A driver may free a killed member's memory well after the accounts have.
+        let is_unexpected = self.refused_by() == Some(Refusal::Driver) && group.limit().is_some();
+        self.appeal(may_evict && self.could_use_eviction(true));
+        loop {
+            let is_answered = (self.appeal.as_ref()).is_none_or(|appeal| appeal.is_answered());
+            let is_late = start.elapsed() > PATIENCE_FOR_NEIGHBOURS || wait.has_timed_out();
+            self.attempt_if_changed(is_unexpected && is_late)?;
+            if is_late || is_answered && !is_unexpected {
+                let has_moved = self.appeal.is_some() && group.room() != room;
+                return Continue(!wait.has_timed_out() && (is_late || has_moved));
+            }
+            wait.nap(false, false);
         }
     }
 
@@ -160,7 +216,7 @@ impl<R: Requester> Search<'_, R> {
             return u64::MAX;
         }
         let available = match self.refused_by() {
-            Some(Refusal::Limit) => account.ledger.least_room(),
+            Some(Refusal::Limit | Refusal::Group) => account.ledger.least_room(),
             _ => account.device.ledger(account.space).stored(),
         };
         let needed = account.round_size(self.ask.size);
@@ -269,7 +325,8 @@ impl<R: Requester> Search<'_, R> {
             .clients
             .activity(device.ledger(self.account.space))
             .frees;
-        connection.progress().wrapping_add(frees)
+        let room = self.group().map_or(0, Group::look);
+        connection.progress().wrapping_add(frees).wrapping_add(room)
     }
 
     fn pressure(&self) -> Pressure {

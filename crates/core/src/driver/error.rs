@@ -41,7 +41,7 @@ struct Details {
     message: String,
     driver_code: Option<i64>,
     refusal: Refusal,
-    /// What the device would have held, had the driver not refused.
+    /// What the device would have held, had the driver or the group not refused.
     would_hold: u64,
     report: Option<OutOfMemory>,
 }
@@ -52,6 +52,8 @@ struct Details {
 pub enum Refusal {
     Driver,
     Limit,
+    /// The limit that several processes share.
+    Group,
     AddressSpace,
     Capture,
     /// Freed memory has yet to reach the driver.

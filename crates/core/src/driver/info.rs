@@ -33,6 +33,9 @@ pub struct DeviceInfo {
     pub ordinal: u32,
     /// The product's name.
     pub name: String,
+    /// The driver's name for the physical device, which is the same in every process and API.
+    /// A group of processes knows a device that has none by its platform and ordinal.
+    pub uuid: Option<[u8; 16]>,
     /// All the bytes of [`Space::Device`].
     pub total_memory: u64,
     /// The most bytes that one driver allocation can have.
@@ -61,6 +64,7 @@ impl DeviceInfo {
             platform: platform.into(),
             ordinal,
             name: name.into(),
+            uuid: None,
             total_memory,
             largest_allocation: total_memory,
             alignment: 256,

@@ -16,6 +16,6 @@ pub use executor::{Executor, Textures, Transfers, VirtualMemory};
 pub use image::{ImageDesc, ImageLayout, ImageObject, TexelFormat};
 pub use info::{DeviceInfo, Paging, Space};
 pub use piece::Piece;
-pub use report::{Cause, Holder, OutOfMemory};
+pub use report::{Cause, Holder, Neighbour, OutOfMemory};
 pub use size::MAX_SIZE;
 pub use size::Size;

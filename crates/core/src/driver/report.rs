@@ -38,6 +38,8 @@ pub struct OutOfMemory {
     pub holders: Vec<Holder>,
     /// The live bytes of buffers that have no name.
     pub unnamed_bytes: u64,
+    /// The other processes of the group that hold the most, if they were in the way.
+    pub neighbours: Vec<Neighbour>,
     /// What stood in the way.
     pub cause: Cause,
     /// What the driver said, if it was the one to refuse.
@@ -58,6 +60,20 @@ pub struct Holder {
     pub buffers: u64,
 }
 
+/// Another process that shares the device's limit.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Neighbour {
+    /// Its id, as it sees that itself. It is zero if the process has not described itself.
+    pub pid: u32,
+    /// Its command line.
+    pub command: String,
+    /// What it counts for in the group: what it holds, or its guaranteed share if that is more.
+    pub bytes: u64,
+    /// The name that has the most of its live bytes.
+    pub largest_holder: Option<String>,
+}
+
 /// The main reason for an out-of-memory error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -69,7 +85,8 @@ pub enum Cause {
     Fragmentation,
     /// Enough has been freed, but streams have not finished with it.
     PendingStreams,
-    /// The driver refused although the limit and the device's size allow it.
+    /// The driver refused although the limit and the device's size allow it, or other processes of
+    /// the group hold the room.
     AnotherProcess,
     /// Enough bytes are idle, but nothing can go back to the driver while a graph capture is open,
     /// nor a finished capture's memory while its graph may run.
@@ -82,6 +99,9 @@ impl OutOfMemory {
     /// The one thing to try.
     pub fn advice(&self) -> String {
         let advice = match (self.cause, self.limit) {
+            (Cause::AnotherProcess, _) if self.refusal.is_none() => {
+                "raise the group's limit, or give this process a guaranteed share (group_share)"
+            }
             (Cause::TooMuchLive, Some(limit)) if self.refusal.is_none() => {
                 let kept = self.live_bytes + self.padding_bytes + self.charged_bytes;
                 let excess = match (kept + self.requested_bytes).saturating_sub(limit) {
@@ -144,6 +164,21 @@ impl fmt::Display for Holder {
     }
 }
 
+impl fmt::Display for Neighbour {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pid {
+            0 => write!(f, "a process has {}", Size(self.bytes))?,
+            pid => write!(
+                f,
+                "process {pid} {:?} has {}",
+                self.command,
+                Size(self.bytes)
+            )?,
+        }
+        (self.largest_holder.iter()).try_for_each(|name| write!(f, ", led by {name:?}"))
+    }
+}
+
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pinned = if self.space == Space::Device {
@@ -190,6 +225,9 @@ impl fmt::Display for OutOfMemory {
             if self.unnamed_bytes != 0 {
                 write!(f, "; {} has no name", Size(self.unnamed_bytes))?;
             }
+        }
+        for neighbour in &self.neighbours {
+            write!(f, "\n  group:   {neighbour}")?;
         }
         write!(f, "\n  try:     {}", self.advice())
     }

@@ -68,6 +68,15 @@ impl State {
     }
 }
 
+/// `CUDA_VISIBLE_DEVICES` renumbers the devices, though it hides none.
+fn uuid_of(index: usize) -> [u8; 16] {
+    let order = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+    let physical = order.split(',').nth(index).and_then(|it| it.parse().ok());
+    let mut uuid = *b"stand-in device ";
+    uuid[15] = physical.unwrap_or(index as u8);
+    uuid
+}
+
 entry_points! {
     fn cuInit(state, flags: u32) {
         state.started = true;
@@ -108,6 +117,14 @@ entry_points! {
         // SAFETY: the caller gave `len` bytes.
         unsafe { name.copy_from(NAME.as_ptr(), needed) };
         Ok(())
+    }
+
+    fn cuDeviceGetUuid(_state, uuid: Out<[u8; 16]>, device: c_int) {
+        uuid.set(uuid_of(index(device)?))
+    }
+
+    fn cuDeviceGetUuid_v2(_state, uuid: Out<[u8; 16]>, device: c_int) {
+        uuid.set(uuid_of(index(device)?))
     }
 
     fn cuDeviceGetAttribute(_state, value: Out<c_int>, attribute: u32, device: c_int) {

@@ -8,9 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-/// Cargo builds a dependency's library into the folder of the test programs.
+/// Cargo builds a dependency's library into `deps`, with the tests and below other programs.
 fn built_library() -> io::Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name("libstowage_cuda_stand_in.so"))
+    let mut folder = std::env::current_exe()?.with_file_name("");
+    folder.extend((!folder.ends_with("deps")).then_some("deps"));
+    Ok(folder.join("libstowage_cuda_stand_in.so"))
 }
 
 /// Links the stand-in into an empty folder, under the driver's names, for another process's

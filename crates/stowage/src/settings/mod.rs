@@ -7,11 +7,16 @@ use once_cell::race::OnceBox;
 use parse::{Amount, Scope, Value};
 use std::collections::BTreeSet;
 use std::mem::discriminant;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use stowage_core::Lock;
+use stowage_group::Terms;
 
 const CONF: &str = "STOWAGE_CONF";
+/// What `stowage run` sets: its folder, and the settings that come from its options.
+const RUN: &str = "STOWAGE_RUN";
+const RUN_GROUP: &str = "STOWAGE_RUN_GROUP";
+const RUN_CONF: &str = "STOWAGE_RUN_CONF";
 const TF_LIMIT: &str = "TF_PER_DEVICE_MEMORY_LIMIT_MB";
 
 struct Entry {
@@ -62,7 +67,9 @@ impl Settings {
                 value,
             });
         }
-        self.add(&variable(CONF), CONF)
+        self.add(&variable(CONF), CONF)?;
+        self.add(&variable(RUN_GROUP), "`stowage run`")?;
+        self.add(&variable(RUN_CONF), "`stowage run --settings`")
     }
 
     /// Adds a string that wins over all earlier ones.
@@ -96,6 +103,14 @@ impl Settings {
         });
         self.0.extend(entries);
         Ok(())
+    }
+
+    /// Refuses an entry for a backend that is not built in.
+    pub fn check_backends(&self) -> Result<()> {
+        self.0.iter().try_for_each(|Entry { origin, scope, .. }| {
+            let error = (scope.platform.as_ref()).and_then(|name| name.parse::<Backend>().err());
+            error.map_or(Ok(()), |error| Err(invalid(format!("{origin}: {error}"))))
+        })
     }
 
     /// Refuses an entry for a device or platform that does not exist, which would do nothing.
@@ -157,6 +172,22 @@ impl DeviceSettings<'_> {
             strongest!(self, Limit)
         }?;
         Some((self.bytes(amount?), origin))
+    }
+
+    /// The group to join, and on what terms.
+    pub fn group(&self) -> Result<Option<Terms>> {
+        let bytes = |(amount, origin): (Option<_>, _)| Some((self.bytes(amount?), origin));
+        let limit = strongest!(self, GroupLimit).and_then(bytes);
+        let share = strongest!(self, GroupShare).and_then(bytes);
+        match (strongest!(self, Group), limit.or(share)) {
+            (None, Some((_, origin))) => Err(invalid(format!("{origin}: give group=NAME too"))),
+            (name, _) => Ok(name.and_then(|(name, _)| name).map(|name| Terms {
+                name,
+                limit: limit.map(|(bytes, _)| bytes),
+                share: share.map_or(0, |(bytes, _)| bytes),
+                run: (Path::new(&variable(RUN)).file_name()).map(|name| name.display().to_string()),
+            })),
+        }
     }
 
     pub fn max_idle(&self) -> Option<u64> {

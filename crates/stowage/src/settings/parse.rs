@@ -4,9 +4,12 @@ use crate::{Policy, Result, Size, invalid, list};
 use std::path::PathBuf;
 use std::time::Duration;
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 14] = [
     "limit",
     "pinned_limit",
+    "group",
+    "group_limit",
+    "group_share",
     "pool",
     "preallocate",
     "max_cached",
@@ -30,6 +33,9 @@ pub enum Amount {
 pub enum Value {
     Limit(Option<Amount>),
     PinnedLimit(Option<Amount>),
+    Group(Option<String>),
+    GroupLimit(Option<Amount>),
+    GroupShare(Option<Amount>),
     Pool(Policy),
     Preallocate(Option<Amount>),
     MaxCached(Option<Amount>),
@@ -60,6 +66,12 @@ pub fn entry(text: &str) -> Result<(Scope, Value)> {
     let value = match &*key.replace('-', "_") {
         "limit" => Value::Limit(limit(value)?),
         "pinned_limit" => Value::PinnedLimit(limit(value)?),
+        "group" if value.eq_ignore_ascii_case("none") => Value::Group(None),
+        "group" => Value::Group(Some(
+            stowage_group::check_name(value).map(|()| value.into())?,
+        )),
+        "group_limit" => Value::GroupLimit(limit(value)?),
+        "group_share" => Value::GroupShare(amount(value)?),
         "pool" => Value::Pool(value.parse()?),
         "preallocate" => Value::Preallocate(amount(value)?),
         "max_cached" => Value::MaxCached(amount(value)?),
