@@ -1,8 +1,10 @@
 """Runs the server on text, and checks that its tokens are those of `transformers`."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 
 import torch
 import transformers
@@ -17,6 +19,44 @@ REQUESTS = [
     (1, 5, "Memory"),
     (0, 10, "She opened the door and"),
 ]
+
+
+def in_two_processes(server: str, weights: str, lines: list[str], settings: str) -> list[object]:
+    """Sends each request to its model's process, in turn. Returns the tokens, then the wakes."""
+    environment = os.environ | {"STOWAGE_CONF": settings}
+    processes: dict[str, subprocess.Popen[str]] = {}
+    answers: list[object] = []
+    for line in lines:
+        if line[0] not in processes:
+            pipe = subprocess.PIPE
+            processes[line[0]] = subprocess.Popen(
+                [server, weights], stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=environment
+            )
+        process = processes[line[0]]
+        assert process.stdin and process.stdout
+        print(line, file=process.stdin, flush=True)
+        if not (answer := process.stdout.readline()):
+            raise MemoryError(process.communicate()[1])
+        answers.append(json.loads(answer.split(" ", 1)[1]))
+    return [*answers, *(process.communicate()[0].strip() for process in processes.values())]
+
+
+def check_two_processes(server: str, weights: str, lines: list[str], tokens: list[object]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["STOWAGE_GROUP_FOLDER"] = folder
+        found = in_two_processes(server, weights, lines, "group=servers,group_limit=344MiB")
+    # A model wakes only if the other has had a turn since its last.
+    if found != [*tokens, "3 wakes", "2 wakes"]:
+        sys.exit(f"the two servers gave {found}, and transformers {tokens}")
+    print("so do those of two processes that share 344 MiB")
+    try:
+        in_two_processes(server, weights, lines, "limit=172MiB")
+    except MemoryError as error:
+        if "out of memory" not in str(error):
+            raise
+        print("with half of it each, the first fails:", str(error).splitlines()[0])
+    else:
+        sys.exit("the limit is too high to show anything: half of it is enough")
 
 
 def main(server: str) -> None:
@@ -37,6 +77,7 @@ def main(server: str) -> None:
     if found != expected:
         sys.exit(f"the server gave {found}, and transformers {expected}")
     print(f"all {len(found)} answers equal those of transformers")
+    check_two_processes(server, weights, lines, list(expected.values()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-//! Serves two models under a limit that holds only one. The README says how to run it.
+//! Serves two models under a limit that holds only one, in one process or in one each. The README
+//! says how to run it.
 
 mod gpt2;
 
@@ -6,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use gpt2::{CACHE_BYTES_PER_TOKEN, Gpt2, MAX_TOKENS, VOCABULARY};
 use safetensors::{Dtype, SafeTensors};
 use std::collections::{HashMap, VecDeque};
+use stowage::{Awake, Backend, Platform, Size, SleepableBudget, Space};
 use stowage::{Contents, Device, ErrorKind, Growable, Host, Policy, Pool, Request, SharedBuffer};
-use stowage::{Size, SleepableBudget, Space};
 
 /// One model's weights are 336 MiB, which leaves room for about 170 tokens of cache.
 const LIMIT: u64 = 344 << 20;
@@ -79,18 +80,17 @@ impl Model {
     }
 
     /// Gives each running request one more token, and prints those that are complete.
-    fn step(&mut self) -> Result<()> {
-        let awake = self.budget.stay_awake()?;
+    fn step(&mut self, awake: &Awake<'_>) -> Result<()> {
         let mut model = Gpt2(HashMap::new());
         for (name, buffer) in &self.weights {
             model
                 .0
-                .insert(name, bytemuck::cast_slice(buffer.as_slice_while(&awake)?));
+                .insert(name, bytemuck::cast_slice(buffer.as_slice_while(awake)?));
         }
         for (job, cache) in &mut self.running {
             let cached = cache.size() as usize / CACHE_BYTES_PER_TOKEN;
             cache.resize(cache_bytes(job.tokens.len()))?;
-            let cache = bytemuck::cast_slice_mut(cache.as_mut_slice_while(&awake)?);
+            let cache = bytemuck::cast_slice_mut(cache.as_mut_slice_while(awake)?);
             job.tokens
                 .push(model.next_token(&job.tokens[cached..], cache)?);
         }
@@ -135,9 +135,42 @@ fn parse(line: usize, text: &str) -> Result<(usize, Job)> {
 
 fn main() -> Result<()> {
     let paths: Vec<_> = std::env::args().skip(1).collect();
-    let [first, second] = &paths[..] else {
-        bail!("give two safetensors files of distilgpt2, and requests on the standard input");
-    };
+    match &paths[..] {
+        [path] => serve_in_a_group(path),
+        [first, second] => serve_both(first, second),
+        _ => bail!("give one or two safetensors files of distilgpt2, and requests as input"),
+    }
+}
+
+/// Serves each request as it comes, and stays awake until another process needs the memory.
+fn serve_in_a_group(path: &str) -> Result<()> {
+    // The group and its limit come from STOWAGE_CONF, or from `stowage run`. A neighbour may have a
+    // request to finish, and then its weights to copy.
+    let builder = Platform::builder().settings("retry_timeout=60s");
+    let platform = builder.backend(Backend::Host).build()?;
+    let device = platform.device(0)?;
+    let mut model = Model::load(device, "model", path)?;
+    let (budget, sleeper) = (model.budget.clone(), model.budget.clone());
+    let _evictor = device.add_evictor(0, move |pressure| {
+        // A request that names a budget is this model's own.
+        pressure.budget.is_none() && !sleeper.is_asleep() && sleeper.sleep(Contents::Keep).is_ok()
+    });
+    let mut wakes = 0;
+    for (text, line) in std::io::stdin().lines().zip(1..) {
+        let (_, job) = parse(line, &text?).with_context(|| format!("line {line} is wrong"))?;
+        model.waiting.push_back(job);
+        wakes += u32::from(budget.is_asleep());
+        let awake = budget.wake_and_stay()?;
+        while model.has_work() {
+            model.admit()?;
+            model.step(&awake)?;
+        }
+    }
+    println!("{wakes} wakes");
+    Ok(())
+}
+
+fn serve_both(first: &str, second: &str) -> Result<()> {
     let device = Device::new(Host::new(0))?;
     device.set_limit(Space::Device, Some(LIMIT))?;
     let mut models = [
@@ -154,13 +187,15 @@ fn main() -> Result<()> {
     let mut wakes = 0;
     while models.iter().any(Model::has_work) {
         for model in models.iter_mut().filter(|model| model.has_work()) {
-            model.budget.wake()?;
+            let budget = model.budget.clone();
+            let awake = budget.wake_and_stay()?;
             wakes += 1;
             for _ in 0..TURN {
                 model.admit()?;
-                model.step()?;
+                model.step(&awake)?;
             }
-            model.budget.sleep(Contents::Keep)?;
+            drop(awake);
+            budget.sleep(Contents::Keep)?;
         }
     }
     let peak = Size(device.usage(Space::Device).peak_held_bytes);
