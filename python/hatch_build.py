@@ -23,7 +23,10 @@ class Native(BuildHookInterface):  # type: ignore[misc]
         root = Path(self.root).parent
         library = build(root, "stowage-capi", "libstowage_capi.so")
         build_data["force_include"][library] = "stowage/native/libstowage.so.0"
-        build_data["shared_scripts"][build(root, "stowage-cli", "stowage")] = "stowage"
+        program = build(root, "stowage-cli", "stowage")
+        build_data["shared_scripts"][program] = "stowage"
+        # For `python -m stowage`, which cannot know where an installer puts scripts.
+        build_data["force_include"][program] = "stowage/native/stowage"
         build_data["pure_python"] = False
         # The library is loaded by ctypes, so one wheel serves every Python.
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

@@ -18,6 +18,8 @@ c.stowage_adaptor_numpy_handler.restype = c_void_p
 def use_numpy(settings: str = "") -> None:
     """Allocates the data of every later NumPy array, on any thread, from Stowage's host device."""
     configure("host", settings)
+    # First, since under `stowage run` the import comes back here.
+    importlib.import_module("numpy")
     _replace_default_handler()
 
 

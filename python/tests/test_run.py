@@ -1,8 +1,11 @@
 """`python -m stowage run`."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 SCRIPT = """
 import sys
@@ -49,3 +52,71 @@ def test_mistakes_are_named_before_the_script_runs(tmp_path: Path) -> None:
     for arguments, cause in [(["--settings", "limt=1", "JOB"], "limt"), (["no.py"], "no.py")]:
         done = run(tmp_path, "print('ran')", *arguments)
         assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
+
+
+def test_a_module_and_code_run_as_under_python(tmp_path: Path) -> None:
+    done = run(tmp_path, "", "-c", "import numpy, sys; print(sys.argv)", "-x")
+    assert (done.stdout, "served numpy" in done.stderr) == ("['-c', '-x']\n", True), done.stderr
+    assert run(tmp_path, "", "-m", "calendar", "2001", "2").stdout.split()[0] == "February"
+
+
+LATE_PICKLE = """
+import atexit, pickle, sys
+class Checkpoint: ...
+atexit.register(lambda: print(len(pickle.dumps(Checkpoint())) > 0))
+print(__file__, __name__, sys.path, sys.flags.optimize, getattr(sys, "customized", None))
+"""
+
+
+def test_a_script_sees_what_it_would_without_us(tmp_path: Path) -> None:
+    (tmp_path / "job.py").write_text(LATE_PICKLE)
+    (own := tmp_path / "own").mkdir()
+    (own / "sitecustomize.py").write_text("import sys; sys.customized = 'by its own'")
+    environment = os.environ | {"PYTHONPATH": f"{own}:{os.environ['PYTHONPATH']}"}
+    plain, served = (
+        subprocess.check_output(
+            [sys.executable, "-O", *words, "job.py"], cwd=tmp_path, env=environment, text=True
+        )
+        for words in [[], ["-m", "stowage", "run"]]
+    )
+    assert served == plain and plain.endswith("1 by its own\nTrue\n")
+
+
+def test_a_script_may_turn_an_adaptor_on_itself(tmp_path: Path) -> None:
+    script = "import stowage; stowage.use_numpy('limit=9MiB'); import numpy; numpy.ones(9)"
+    done = run(tmp_path, script, "JOB")
+    assert done.returncode == 0 and "of 9 MiB" in done.stderr, done.stderr
+
+
+def test_without_a_compiler_torch_still_imports_and_is_said_to_be_unserved(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    done = run(tmp_path, "import numpy, torch; print(torch.ones(3).sum().item())", "JOB")
+    assert (done.returncode, done.stdout) == (0, "3.0\n"), done.stderr
+    assert "served numpy\n" in done.stderr
+    assert "NOT served: torch: this adaptor needs a C++ compiler" in done.stderr
+
+
+OUT_OF_REACH = """
+import os, subprocess, sys
+subprocess.run([sys.executable, "-I", "-c", "import numpy, time; time.sleep(2)"])
+without = os.environ | {"PYTHONPATH": os.environ["PYTHONPATH"].split(":")[0]}
+subprocess.run([sys.executable, "-c", "import numpy"], env=without)
+"""
+
+
+def test_pythons_that_are_out_of_reach_are_named(tmp_path: Path) -> None:
+    summary = run(tmp_path, OUT_OF_REACH, "JOB").stderr
+    assert "NOT served: any engine, since this Python was started with -I" in summary
+    assert "NOT served: numpy, since" in summary and "No module named 'stowage'" in summary
+
+
+def test_a_process_that_cannot_join_the_group_does_not_go_on_without_it(tmp_path: Path) -> None:
+    script = """
+import numpy, os, subprocess, sys
+other = os.environ | {"STOWAGE_RUN_CONF": "group_limit=1GiB"}
+sys.exit(subprocess.run([sys.executable, "-c", "import numpy"], env=other).returncode)
+"""
+    done = run(tmp_path, script, "--limit", "64MiB", "JOB")
+    assert done.returncode == 1 and "give all the same group_limit" in done.stderr

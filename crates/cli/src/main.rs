@@ -10,8 +10,11 @@ mod player;
 mod progress;
 mod replay;
 mod report;
+#[cfg(target_os = "linux")]
+mod run;
 mod source;
 mod text;
+mod top;
 mod verify;
 
 use std::io::{self, ErrorKind};
@@ -23,6 +26,11 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "stowage", version)]
 enum Command {
+    /// Run a command under one memory limit, with Stowage as the allocator of its Python engines
+    #[cfg(target_os = "linux")]
+    Run(run::Args),
+    /// Show the groups of processes on each device, and what holds their memory
+    Top(top::Args),
     /// Say why a job ran out of memory, who holds it, and what would help
     Explain(explain::Args),
     /// Serve a trace's allocations from a device, and compare the pools
@@ -41,6 +49,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        #[cfg(target_os = "linux")]
+        Command::Run(args) => return run::run(&args),
+        Command::Top(args) => top::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Fit(args) => fit::run(&args),

@@ -20,6 +20,7 @@ const TORCH_CUDA: [&str; 4] = [
     "pytest",
 ];
 const OLDER_TORCH_CUDA: [&str; 2] = ["torch==2.13.0", "triton==3.7.1"];
+const ACCELERATE: [&str; 2] = ["accelerate==1.16.0", "psutil==7.2.2"];
 const MALLOCS: [&str; 2] = ["libjemalloc", "gperftools"];
 
 pub struct Engines {
@@ -82,6 +83,15 @@ pub fn older_torch_cuda(sh: &Shell, uv: &Path, python: &Path) -> Result<PathBuf>
             Ok(cmd!(sh, "ln -s {nvidia} {prefix}/nvidia").run()?)
         },
     )
+}
+
+/// A folder that gives the Python with PyTorch `accelerate`, when it is on `PYTHONPATH`.
+pub fn accelerate(sh: &Shell, uv: &Path, torch: &Path) -> Result<PathBuf> {
+    let cache = cache::folder(sh)?.join("embed");
+    once(sh, &cache, "accelerate", &ACCELERATE, |prefix, what| {
+        let install = cmd!(sh, "{uv} pip install -q -p {torch} --no-deps {what...}");
+        Ok(install.arg("--target").arg(prefix).run()?)
+    })
 }
 
 /// The folder that has jemalloc and tcmalloc.

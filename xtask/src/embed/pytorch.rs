@@ -43,8 +43,19 @@ fn with_torch_cuda(sh: &Shell, is_older: bool, run: impl Fn(&Path) -> Result<()>
     run(&python)
 }
 
+/// PyTorch's launchers and loaders under `stowage run`.
+fn check_launchers(sh: &Shell) -> Result<()> {
+    let (uv, torch) = install::uv_and_torch(sh)?;
+    let accelerate = install::accelerate(sh, &uv, &torch)?;
+    let path = std::env::join_paths([install::out(sh).join("python"), accelerate])?;
+    let _path = sh.push_env("PYTHONPATH", path);
+    pytest::run(sh, &torch, "run_launchers")
+}
+
 pub fn check(sh: &Shell) -> Result<()> {
+    check_launchers(sh)?;
     with_torch_cuda(sh, false, |python| {
+        pytest::run(sh, python, "run_cuda")?;
         pytest::run(sh, python, "cupy_start")?;
         check_imported(sh, python)
     })

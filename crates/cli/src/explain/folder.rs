@@ -9,7 +9,10 @@ use std::path::Path;
 
 /// Prints the answer for each snapshot in `folder`, in order of rank. If some ran out of memory,
 /// the others get one line each.
-#[allow(dead_code, reason = "for `stowage run --explain`")]
+#[cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, reason = "only Linux has `run`")
+)]
 pub fn explain_folder(folder: &Path) -> Result<()> {
     let list = || -> io::Result<Vec<_>> { folder.read_dir()?.map(|at| Ok(at?.path())).collect() };
     let mut paths = list().with_context(|| format!("cannot read {}", folder.display()))?;

@@ -12,7 +12,7 @@ mod steps;
 mod why;
 
 pub use findings::Explanation;
-#[allow(unused_imports, reason = "for `stowage run --explain`")]
+#[cfg(target_os = "linux")]
 pub use folder::explain_folder;
 
 use crate::args::parse_size;

@@ -3,3 +3,4 @@
 mod explain;
 mod plan;
 mod replay;
+mod run;

@@ -1,0 +1,52 @@
+"""What `stowage run` calls in each Python of its command."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from ._cupy import use_cupy
+from ._library import StowageError, configure, devices_in_use, stats
+from ._names import name_lines
+from ._numpy import use_numpy
+from ._torch import use_torch_cpu, use_torch_cuda
+
+MIB = 1 << 20
+
+
+def obstacle_to(start: Callable[[str], object]) -> str | None:
+    try:
+        start(os.environ.get("STOWAGE_RUN_CONF", ""))
+    except (StowageError, OSError) as error:
+        lines = str(error).splitlines()
+        return next((line for line in lines if "error:" in line), lines[0])
+    return None
+
+
+def turn_on(engine: str) -> list[tuple[str, str | None]]:
+    """Returns each part of an imported engine, with what kept Stowage from serving it."""
+    # This raises, since a process that cannot join its group must not go on outside the limit.
+    configure("host", os.environ.get("STOWAGE_RUN_CONF", ""))
+    if engine != "torch":
+        parts = [(engine, obstacle_to(use_numpy if engine == "numpy" else use_cupy))]
+    elif not sys.modules["torch"].version.cuda:
+        parts = [(engine, obstacle_to(use_torch_cpu))]
+    else:
+        cpu, cuda = obstacle_to(use_torch_cpu), obstacle_to(use_torch_cuda)
+        apart = [("torch on the CPU", cpu), ("torch on CUDA", cuda)]
+        parts = [(engine, cpu)] if cpu == cuda else apart
+    if os.environ.get("STOWAGE_RUN_NAME_LINES") and (why := obstacle_to(lambda _: name_lines())):
+        parts.append(("--name-lines", why))
+    return parts
+
+
+def figures() -> list[str]:
+    """Returns a line for each device that has served this process."""
+    lines = []
+    for backend, ordinal in devices_in_use():
+        if (found := stats(backend, ordinal)).allocations:
+            live, held = found.peak_live_bytes / MIB, found.peak_held_bytes / MIB
+            lines.append(
+                f"{backend}:{ordinal}: {found.allocations:,} allocations; at the peak, {live:,.1f} "
+                f"MiB live and {held:,.1f} MiB held, of {found.limit_bytes / MIB:,.0f} MiB"
+            )
+    return lines
