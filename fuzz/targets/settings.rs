@@ -4,8 +4,9 @@
 use stowage::{Dry, Platform};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // That key creates files.
-    if text.to_ascii_lowercase().contains("record") {
+    // Those keys create files.
+    let lower = text.to_ascii_lowercase();
+    if lower.contains("record") || lower.contains("group") {
         return;
     }
     let builder = Platform::builder()

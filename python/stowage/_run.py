@@ -1,16 +1,26 @@
 """What `stowage run` calls in each Python of its command."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
 
 from ._cupy import use_cupy
-from ._library import StowageError, configure, devices_in_use, stats
+from ._library import StowageError, configure, devices_in_use, stats, trim
 from ._names import name_lines
 from ._numpy import use_numpy
 from ._torch import use_torch_cpu, use_torch_cuda
 
 MIB = 1 << 20
+
+
+def drop_inherited_cache() -> None:
+    """A fork that reused its parent's idle memory would copy it, without asking the group."""
+    with contextlib.suppress(StowageError):
+        trim("host")
+
+
+os.register_at_fork(after_in_child=drop_inherited_cache)
 
 
 def obstacle_to(start: Callable[[str], object]) -> str | None:

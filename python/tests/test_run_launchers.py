@@ -26,7 +26,11 @@ try_for_memory()
 torch.distributed.barrier()
 torch.distributed.destroy_process_group()
 """
-LOADER = "list(torch.utils.data.DataLoader([0, 1], num_workers=2, collate_fn=try_for_memory))"
+# The workers are forked while their parent has that much idle.
+LOADER = """
+torch.ones(40 << 20, dtype=torch.uint8)
+list(torch.utils.data.DataLoader([0, 1], num_workers=2, collate_fn=try_for_memory))
+"""
 SPAWN = "if __name__ == '__main__': torch.multiprocessing.spawn(try_for_memory, nprocs=2)"
 TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
 ACCELERATE = (

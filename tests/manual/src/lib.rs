@@ -15,6 +15,9 @@ mod pools {}
 mod serving {}
 #[doc = include_str!("../../../docs/settings.md")]
 mod settings {}
+#[cfg(target_os = "linux")]
+#[doc = include_str!("../../../docs/sharing.md")]
+mod sharing {}
 #[doc = include_str!("../../../docs/streams.md")]
 mod streams {}
 #[doc = include_str!("../../../docs/tensors.md")]

@@ -45,7 +45,7 @@ impl Witness {
         while let Some(pid) = unvisited.pop() {
             let process = PathBuf::from(format!("/proc/{pid}"));
             unvisited.extend(children(&process));
-            if let Some(command) = python_command(&process) {
+            if let Some((pid, command)) = own_pid(&process).zip(python_command(&process)) {
                 self.pythons.entry(pid).or_insert((command, 0)).1 += 1;
             }
         }
@@ -186,6 +186,13 @@ fn children(process: &Path) -> Vec<u32> {
     let lists = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("children")).ok());
     let all: String = lists.collect();
     all.split(' ').filter_map(|pid| pid.parse().ok()).collect()
+}
+
+/// Its id in its own namespace, which is the one in its notes.
+fn own_pid(process: &Path) -> Option<u32> {
+    let status = fs::read_to_string(process.join("status")).ok()?;
+    let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
+    ids.split_whitespace().next_back()?.parse().ok()
 }
 
 fn python_command(process: &Path) -> Option<String> {
