@@ -6,6 +6,7 @@ use crate::{MIB, churn};
 use anyhow::{Context, Result, bail};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use stowage::cuda::CudaStreamExt;
 use stowage::{
     Backend, Buffer, Contents, Evictor, Platform, Pool, Request, SleepableBudget, Space,
 };
@@ -82,6 +83,15 @@ impl Member {
             ["touch"] => {
                 let stream = device.default_stream()?;
                 (self.buffers.lock().unwrap().iter_mut()).try_for_each(|it| it.fill(&stream, 7))?;
+            }
+            ["grow-and-drop", size] => {
+                let size = number(size)? * MIB;
+                self.pool.growable(Request::new(size))?.resize(size)?;
+            }
+            ["stall", state] => {
+                let stream = device.default_stream()?.cuda_stream()?;
+                let stand_in = self.stand_in.as_ref().context("no stand-in")?;
+                stand_in.stall(stream, state == "on");
             }
             ["free"] => self.buffers.lock().unwrap().clear(),
             ["trim"] => device.trim()?,

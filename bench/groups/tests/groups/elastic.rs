@@ -20,6 +20,28 @@ fn idle_memory_serves_a_neighbour_from_every_pool() {
 }
 
 #[test]
+fn the_pages_of_a_dropped_growable_buffer_serve_a_neighbour() {
+    for device in [HOST, "cuda:0"] {
+        let site = site();
+        let _idle = member(&site, device, "", &["grow-and-drop 48"]);
+        member(&site, device, "", &["grow-and-drop 48", "take 60"]);
+    }
+}
+
+#[test]
+fn memory_that_a_stream_still_uses_is_given_when_it_has_finished_and_spares_the_evictors() {
+    let site = site();
+    let commands = ["take 48", "stall on", "touch", "free", "take 8", "evict"];
+    let mut busy = member(&site, "cuda:0", "pool=paged", &commands);
+    let mut asker = member(&site, "cuda:0", "", &[]);
+    fails(asker.ask("take 32 100"), &["OutOfMemory"]);
+    asker.send("take 32 as-engine").unwrap();
+    obey(&mut busy, &["stall off"]);
+    asker.reply().unwrap();
+    assert_eq!(busy.ask("buffers").unwrap(), 1);
+}
+
+#[test]
 fn a_request_without_retry_gets_idle_memory_at_a_later_try_and_evicts_nothing() {
     let site = site();
     let mut holder = member(&site, HOST, "", &["take 56", "free", "take 8", "evict"]);

@@ -1,8 +1,9 @@
 //! A limit that a device shares with other processes, and what it gives when they are short.
 
 use super::callbacks::{self, Pressure};
+use super::clients::Coverage;
 use super::handle::Device;
-use crate::driver::{Neighbour, Result, Space};
+use crate::driver::{Holder, Neighbour, Result, Space};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -105,6 +106,12 @@ impl Device {
             }
         }
         bytes == 0 || pending == 0
+    }
+
+    /// The largest few holders, in a time that does not grow with the number of names.
+    #[doc(hidden)]
+    pub fn largest_holders(&self) -> Vec<Holder> {
+        (self.0.connection.clients).holders(self.ledger(Space::Device), Coverage::Largest)
     }
 
     /// A handle that does not keep the device open.

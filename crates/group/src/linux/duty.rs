@@ -12,7 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use stowage_core::internal::{Group, Shortage, background};
-use stowage_core::{Device, Error, ErrorKind, Result, Size, Space};
+use stowage_core::{Device, Error, ErrorKind, Result, Size};
 
 /// How long a request can go unseen. A look is one read of the file.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
@@ -83,8 +83,6 @@ struct Duty {
     /// By the asker's slot.
     seen: BTreeMap<usize, Seen>,
     last_upkeep: Option<Instant>,
-    /// The live and held bytes at the last count of the holders, and what that found.
-    holders: ([u64; 2], Vec<HolderView>),
 }
 
 struct Seen {
@@ -149,16 +147,11 @@ impl Duty {
             return;
         }
         member.look();
-        let live_bytes = device.metrics().live_bytes;
-        let figures = [live_bytes, device.usage(Space::Device).held_bytes];
-        if figures != self.holders.0 {
-            let holders = device.holders(Space::Device).into_iter().take(LISTED);
-            let holders = holders.map(|holder| HolderView {
-                name: shorten(&holder.name),
-                bytes: holder.bytes,
-            });
-            self.holders = (figures, holders.collect());
-        }
+        let holders = device.largest_holders().into_iter().take(LISTED);
+        let holders = holders.map(|holder| HolderView {
+            name: shorten(&holder.name),
+            bytes: holder.bytes,
+        });
         let budgets = device.budgets().into_iter().map(|budget| BudgetView {
             name: shorten(budget.name()),
             held_bytes: budget.usage().held_bytes,
@@ -168,9 +161,9 @@ impl Duty {
         budgets.sort_by_key(|budget| Reverse(budget.held_bytes));
         budgets.truncate(LISTED);
         let description = Description {
-            live_bytes,
+            live_bytes: device.metrics().live_bytes,
             budgets,
-            holders: self.holders.1.clone(),
+            holders: holders.collect(),
             ..member.identity.clone()
         };
         member.publish(&member.state(), description);
