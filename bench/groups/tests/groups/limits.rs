@@ -13,7 +13,7 @@ fn the_limit_holds_through_kills_stops_and_starts() {
 
 #[test]
 fn that_check_fails_limits_of_each_process_alone() {
-    fails(churn::run(&site(), HOST, "limit", 100), &["was passed"]);
+    fails(churn::run(&site(), HOST, "limit", 300), &["was passed"]);
 }
 
 #[test]
