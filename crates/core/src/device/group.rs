@@ -1,14 +1,6 @@
-//! A limit that a device shares with other processes, and what it gives when they are short.
+//! A limit that a device shares with other processes.
 
-use super::callbacks::{self, Pressure};
-use super::clients::Coverage;
-use super::handle::Device;
-use crate::driver::{Holder, Neighbour, Result, Space};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-/// The longest that evictors may wait on a neighbour's behalf. They hold up the background thread.
-const PATIENCE_FOR_EVICTORS: Duration = Duration::from_secs(1);
+use crate::driver::{Neighbour, Result};
 
 /// A device's membership of a group of processes. No call waits for another process.
 pub trait Group: Send + Sync {
@@ -43,81 +35,4 @@ pub enum Shortage {
 pub trait Appeal {
     /// Whether each has given what it will.
     fn is_answered(&self) -> bool;
-}
-
-impl Device {
-    /// Charges all later device memory to a group too. The device must hold none yet.
-    #[doc(hidden)]
-    pub fn join(&self, group: Arc<dyn Group>) -> Result<()> {
-        self.ledger(Space::Device).join(group)?;
-        self.0.connection.clients.note_new_limit();
-        Ok(())
-    }
-
-    /// The name of the group that the device shares its limit with.
-    pub fn group(&self) -> Option<&str> {
-        self.ledger(Space::Device).group().map(Group::name)
-    }
-
-    /// Gives memory back until a neighbour is `missing` none: idle memory, and then what evictors
-    /// free. It returns false if more will come once streams have finished.
-    #[doc(hidden)]
-    pub fn give_way(&self, missing: impl Fn() -> u64, may_evict: bool) -> bool {
-        let (connection, ledger) = (&self.0.connection, self.ledger(Space::Device));
-        // Returns the bytes that are missing still, and those that only wait for streams.
-        let release_idle = || {
-            let mut pending = 0;
-            for client in connection.clients.under(ledger) {
-                if missing() > ledger.stored() {
-                    let target =
-                        (client.ledger().held() + ledger.stored()).saturating_sub(missing());
-                    connection.log_failure(client.trim(target, Duration::ZERO));
-                }
-                let breakdown = client.breakdown();
-                pending += breakdown.pending_bytes * u64::from(breakdown.is_draining());
-            }
-            connection.log_failure(self.0.page_store.release(missing(), &self.0.gate));
-            (missing(), pending)
-        };
-        let deadline = Instant::now() + self.retry_timeout().min(PATIENCE_FOR_EVICTORS);
-        let (mut bytes, mut pending) = release_idle();
-        for evict in self.0.callbacks.evictors().filter(|_| may_evict) {
-            while bytes > pending && self.0.gate.is_open() && Instant::now() < deadline {
-                let pressure = Pressure {
-                    requested_bytes: bytes - pending,
-                    space: Space::Device,
-                    budget: None,
-                    timeout: self.chosen_timeout(),
-                };
-                let held = ledger.held();
-                let frees = connection.clients.activity(ledger).frees;
-                let parts = callbacks::parts_returned_by_this_thread();
-                if !callbacks::run(deadline, || evict(&pressure)) {
-                    break;
-                }
-                (bytes, pending) = release_idle();
-                if ledger.held() >= held
-                    && connection.clients.activity(ledger).frees == frees
-                    && callbacks::parts_returned_by_this_thread() == parts
-                {
-                    break;
-                }
-                connection.meter.evictions.add();
-            }
-        }
-        bytes == 0 || pending == 0
-    }
-
-    /// The largest few holders, in a time that does not grow with the number of names.
-    #[doc(hidden)]
-    pub fn largest_holders(&self) -> Vec<Holder> {
-        (self.0.connection.clients).holders(self.ledger(Space::Device), Coverage::Largest)
-    }
-
-    /// A handle that does not keep the device open.
-    #[doc(hidden)]
-    pub fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + Sync + use<> {
-        let core = Arc::downgrade(&self.0);
-        move || core.upgrade().map(Self)
-    }
 }

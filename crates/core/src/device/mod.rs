@@ -15,6 +15,7 @@ mod group;
 mod handle;
 mod ledger;
 mod mark;
+mod membership;
 mod metrics;
 mod mutex;
 pub(crate) mod page_store;
