@@ -1,6 +1,6 @@
 //! What one pool's memory is charged to, and what may keep it from being released.
 
-use super::budget::{Budget, Charge};
+use super::budget::Budget;
 use super::gate::Gate;
 use super::handle::{Device, DeviceCore};
 use super::ledger::{Ledger, Promise};
@@ -56,10 +56,6 @@ impl Account {
             device: self.device.clone(),
             ledger: self.parent.clone(),
         })
-    }
-
-    pub fn charge(&self, bytes: u64) -> Result<Charge> {
-        self.device.charge_to(&self.ledger, bytes)
     }
 
     /// The bytes of its space that lie in the device's page store.
