@@ -2,7 +2,7 @@
 
 use crate::progress::Progress;
 use crate::text::{printable, wrap};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::io::{self, Write};
 use std::path::Path;
 use std::str::FromStr;
@@ -10,7 +10,7 @@ use stowage::Size;
 use stowage_trace::{Failure, Format, Origin, Trace};
 
 /// A device as `--snapshot-device` takes it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Choice {
     Gpu(u32),
     Cpu,
@@ -27,6 +27,23 @@ impl FromStr for Choice {
         ordinal
             .map(Self::Gpu)
             .context("write a GPU, as 1 or cuda:1, or cpu")
+    }
+}
+
+impl Choice {
+    /// Keeps what is of this device, or names none.
+    pub fn keep<T>(self, all: &mut Vec<T>, device: impl Fn(&T) -> Option<&str>) -> Result<()> {
+        let names = Vec::from_iter(all.iter().filter_map(&device).map(printable)).join(", ");
+        all.retain(|one| device(one).is_none_or(|name| name.parse().ok() == Some(self)));
+        let what = match self {
+            Self::Gpu(ordinal) => format!("device {ordinal}"),
+            Self::Cpu => "the CPU".into(),
+        };
+        ensure!(
+            !all.is_empty(),
+            "the file has nothing of {what}; it has {names}"
+        );
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Text for a terminal.
 
 const WIDTH: usize = 100;
+pub const INDENT: &str = "  ";
 
 /// A name from a file, with nothing in it that a terminal would act on.
 pub fn printable(name: &str) -> String {

@@ -21,7 +21,7 @@ mod xla;
 use policy::replay;
 use stowage_trace::Trace;
 
-pub use expandable::ExpandableSegments;
+pub use expandable::{EXPANDABLE_PAGE_BYTES, expandable_peak_held};
 pub use policy::Footprint;
 pub use pytorch::pytorch_segment_size;
 

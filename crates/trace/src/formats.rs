@@ -1,15 +1,15 @@
-//! Tells a file's format from its content, and chooses among its devices.
+//! Reads a file of any format, and chooses among its devices.
 
-use std::io::{Cursor, Read};
+use std::io::Read;
 use std::path::Path;
 
 use crate::error::excerpt;
-use crate::input::{self, Input};
+use crate::input;
+use crate::kind::{Kind, unreadable};
 use crate::table::{Layout, Table};
-use crate::{Error, Origin, Snapshot, Trace, profile, pytorch, rows, snapshot};
+use crate::{Error, Origin, Snapshot, Trace, profile, pytorch, rmm, rows, timeline};
 
-/// How much of a file is looked at to tell its format.
-const HEAD_BYTES: u64 = 64 << 10;
+pub(crate) static TRACE_LAYOUTS: [&Layout; 2] = [&rows::LAYOUT, &rmm::LAYOUT];
 const MAX_CSV_BYTES: u64 = 4 << 30;
 
 pub(crate) enum Content<'a> {
@@ -54,8 +54,8 @@ impl Trace {
     }
 }
 
-fn read_devices(reader: impl Read) -> Result<Vec<Trace>, Error> {
-    match open(reader, &[&rows::LAYOUT])? {
+pub(crate) fn read_devices(reader: impl Read) -> Result<Vec<Trace>, Error> {
+    match open(reader, &TRACE_LAYOUTS)? {
         Content::Table(table) => Ok(vec![rows::read(*table)?]),
         Content::Devices(traces) => Ok(traces),
     }
@@ -66,24 +66,25 @@ pub(crate) fn open<'a>(
     reader: impl Read + 'a,
     layouts: &[&'static Layout],
 ) -> Result<Content<'a>, Error> {
-    let (mut input, mut head) = (input::open(reader)?, Vec::new());
-    input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    let whole =
-        |limit| -> Input<'a> { input::limited(Cursor::new(head.clone()).chain(input), limit) };
-    // A title above a table may start with a bracket too.
-    let has_header = || {
-        !profile::is_profile(&head)
-            && Table::open(input::limited(&head[..], HEAD_BYTES), layouts).is_ok()
-    };
-    let traces = if pytorch::is_pickle(&head) {
-        pytorch::read(whole(input::MAX_BYTES))?
-    } else if !matches!(head.trim_ascii_start(), [b'{' | b'[', ..]) || has_header() {
-        let table = Table::open(whole(MAX_CSV_BYTES), layouts)?;
-        return Ok(Content::Table(Box::new(table)));
-    } else if snapshot::is_snapshot(&head) {
-        vec![Snapshot::from_reader(whole(input::MAX_BYTES))?.to_trace()?]
-    } else {
-        profile::read(whole(input::MAX_BYTES))?
+    let (kind, input) = Kind::of(reader, layouts)?;
+    let traces = match kind {
+        Kind::Table | Kind::Text => {
+            let table = Table::open(input::limited(input, MAX_CSV_BYTES), layouts)?;
+            if table.layout != &rmm::LAYOUT {
+                return Ok(Content::Table(Box::new(table)));
+            }
+            vec![rmm::read(table)?]
+        }
+        Kind::Log => {
+            return Err(Error::new(
+                "the file is a log or an error message, which has no allocations to replay; `stowage explain` reads it",
+            ));
+        }
+        Kind::PyTorchSnapshot(wrapping) => pytorch::read(wrapping, input)?,
+        Kind::PoolSnapshot => vec![Snapshot::from_reader(input)?.to_trace()?],
+        Kind::Profile | Kind::Bracketed => profile::read(input)?,
+        Kind::Timeline => vec![timeline::read(input)?],
+        Kind::Unreadable(what) => return Err(unreadable(what)),
     };
     Ok(Content::Devices(traces))
 }

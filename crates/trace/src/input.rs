@@ -51,6 +51,18 @@ pub(crate) fn open<'a>(reader: impl Read + 'a) -> Result<Input<'a>, Error> {
     }
 }
 
+/// All of `reader`, or an error that calls it `what` if it is longer than `limit`.
+pub(crate) fn read_whole(reader: impl Read, limit: u64, what: &str) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        let limit = stowage_core::Size(limit);
+        return Err(Error::new(format!(
+            "{what} is larger than the limit of {limit}"
+        )));
+    }
+    Ok(bytes)
+}
+
 /// A pipe may deliver one byte at a time, so the bytes that tell the format are gathered first.
 fn buffered<'a>(mut reader: impl Read + 'a) -> io::Result<Input<'a>> {
     let mut start = Vec::new();

@@ -27,21 +27,26 @@ mod error;
 mod formats;
 mod input;
 mod interner;
+mod kind;
 pub mod lifetimes;
+#[cfg(feature = "logs")]
+pub mod logs;
 mod origin;
 mod profile;
 mod pytorch;
 mod recorder;
 pub mod report;
+mod rmm;
 mod rows;
 mod snapshot;
 mod table;
+mod timeline;
 mod trace;
 mod writer;
 
 pub use builder::TraceBuilder;
 pub use error::Error;
-pub use origin::{Failure, Format, Origin, PyTorchRun};
+pub use origin::{Failure, Format, Origin, PrivatePool, PrivateSegment, PyTorchRun};
 pub use recorder::Recorder;
 pub use snapshot::{Snapshot, SnapshotBlock, SnapshotRegion};
 pub use trace::{Event, Trace};

@@ -69,7 +69,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Lifetime>, Error> {
 
 /// Reads what [`read`] does from any source.
 pub fn from_reader(reader: impl Read) -> Result<Vec<Lifetime>, Error> {
-    match formats::open(reader, &[&LAYOUT, &rows::LAYOUT])? {
+    match formats::open(reader, &[&LAYOUT, &rows::LAYOUT, &crate::rmm::LAYOUT])? {
         Content::Table(table) if *table.layout == LAYOUT => read_rows(*table),
         Content::Table(table) => Ok(from_trace(&rows::read(*table)?)),
         Content::Devices(traces) => Ok(from_trace(&formats::choose(traces, Choice::Obvious)?)),

@@ -1,6 +1,7 @@
 //! What a file tells of a job besides its allocations.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 /// The kind of file that a trace was read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +16,10 @@ pub enum Format {
     Profile,
     /// A [`Snapshot`](crate::Snapshot) of one of Stowage's pools.
     PoolSnapshot,
+    /// What `export_memory_timeline` of PyTorch's profiler writes.
+    Timeline,
+    /// The CSV log of RMM's logging resource.
+    RmmLog,
 }
 
 /// What a file tells of one device besides its events. A figure is `None` where the file lacks it,
@@ -34,8 +39,18 @@ pub struct Origin {
     pub live_before: usize,
     /// The most bytes that the job's allocator held from the driver.
     pub peak_held_bytes: Option<u64>,
+    /// The bytes that the job's allocator held when recording began.
+    pub held_before_bytes: Option<u64>,
     /// The device's memory, or the limit of a pool.
     pub capacity_bytes: Option<u64>,
+    /// A limit below the device's memory that PyTorch's allocator, or Stowage in its place, kept to.
+    pub limit_bytes: Option<u64>,
+    /// The pool that served PyTorch, `paged` or `bfc`, if the file shows that Stowage did.
+    pub stowage_pool: Option<&'static str>,
+    /// The segments of PyTorch's private pools, in order of their first event.
+    pub private_segments: Vec<PrivateSegment>,
+    /// The pool of each buffer that lies in one of those, by the index of its event.
+    pub private_buffers: BTreeMap<usize, PrivatePool>,
     /// Whether the file says that PyTorch ran with expandable segments.
     pub expandable_segments: bool,
     /// The last request that ran out of memory.
@@ -43,6 +58,8 @@ pub struct Origin {
     /// The names that allocated inside a module's call, the backward pass or an optimizer. When
     /// one of them repeats, that may be the next layer and not the next step.
     pub sites_in_model: BTreeSet<String>,
+    /// The names that build or load a model. They repeat for each layer, and never mark a step.
+    pub sites_in_setup: BTreeSet<String>,
     /// Sentences for the reader on what the file hides or gets wrong.
     pub notes: Vec<String>,
 }
@@ -69,11 +86,48 @@ pub struct Failure {
     pub device_free_bytes: Option<u64>,
     /// Bytes that were freed but that a stream still used. The trace has them as live.
     pub pending_bytes: u64,
-    /// The largest idle range that the request's stream could use.
+    /// The private pool that was asked, if one was.
+    pub private_pool: Option<PrivatePool>,
+    /// The largest idle range outside the private pools that the request's stream could use.
     pub largest_free_range: Option<u64>,
     /// The largest idle range that was kept for another stream.
     pub largest_range_of_other_streams: Option<u64>,
+    /// All the idle bytes that were kept for other streams.
+    pub idle_bytes_of_other_streams: Option<u64>,
+    /// The bytes of segments outside the private pools in which nothing was live.
+    pub empty_segment_bytes: Option<u64>,
     pub(crate) stream: u16,
+}
+
+/// Memory that PyTorch keeps for a CUDA graph or a `MemPool` alone, by its `segment_pool_id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PrivatePool(pub u32, pub u32);
+
+impl PrivatePool {
+    /// Whether a graph made it for itself. The others are `MemPool`s, or are shared by graphs.
+    pub fn is_of_one_graph(self) -> bool {
+        self.0 != 0
+    }
+}
+
+impl fmt::Display for PrivatePool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "({}, {})", self.0, self.1)
+    }
+}
+
+/// Memory that a private pool took from the driver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PrivateSegment {
+    /// Its pool.
+    pub pool: PrivatePool,
+    /// Its size.
+    pub bytes: u64,
+    /// How many of the trace's events came before it was taken.
+    pub taken: usize,
+    /// How many came before it was given back, if it was.
+    pub given_back: Option<usize>,
 }
 
 /// What a PyTorch snapshot tells besides its events.
@@ -114,6 +168,7 @@ impl Origin {
 impl Failure {
     pub(crate) fn forget_held(&mut self) {
         (self.held_bytes, self.earlier_peak_held_bytes) = (None, None);
+        (self.empty_segment_bytes, self.idle_bytes_of_other_streams) = (None, None);
         (self.largest_free_range, self.largest_range_of_other_streams) = (None, None);
     }
 }

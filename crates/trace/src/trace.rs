@@ -118,6 +118,13 @@ impl Trace {
         };
         self.labels.insert(later, label);
         failure.is_event = true;
+        let shift = |event: usize| event + if event < at { 0 } else { added.len() };
+        let buffers = std::mem::take(&mut self.origin.private_buffers).into_iter();
+        self.origin.private_buffers = buffers.map(|(event, pool)| (shift(event), pool)).collect();
+        for segment in &mut self.origin.private_segments {
+            segment.taken = shift(segment.taken);
+            segment.given_back = segment.given_back.map(shift);
+        }
         self.slot_count += 1;
         self.event_count += added.len() as u64;
         self.peak_live_bytes = self.peak_live_bytes.max(live + size);

@@ -1,20 +1,24 @@
 //! Why a request failed, from the figures at that moment.
 
+use super::private::{self, Usage};
+use super::room::{Limiter, Room, less_context};
 use crate::source::is_of_pytorch;
-use stowage_models::pytorch_segment_size;
-use stowage_trace::{Failure, Origin};
-
-/// A CUDA context and its libraries take some hundreds of MiB that no file shows. This much of a
-/// device, and at most a sixteenth, is taken to be out of PyTorch's reach.
-const CONTEXT_BYTES: u64 = 1 << 30;
+use stowage_models::{EXPANDABLE_PAGE_BYTES, pytorch_segment_size};
+use stowage_trace::{Failure, Origin, PrivatePool};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     TooMuchLive,
+    /// These many bytes have been left behind, step by step.
+    Leak(u64),
     Fragmentation,
+    /// Memory lay idle in private pools, which serve nothing else.
+    IdleInPrivatePools,
+    /// A private pool was asked, and PyTorch did not release its ordinary cache for it.
+    CacheKeptFromPrivatePool,
     /// Streams had not finished with memory that was freed.
     PendingFrees,
-    /// A range that was large enough was kept for another stream.
+    /// Most of the idle memory, or a range that was large enough, was kept for other streams.
     KeptForOtherStream,
     /// The driver refused although there seemed to be room.
     Refused,
@@ -22,97 +26,93 @@ pub enum Cause {
     Taken(u64),
 }
 
-/// The most that the job's allocator could hold.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Room {
-    /// What it held and what the driver had free.
-    Measured(u64),
-    Limit(u64),
-    /// The device's memory, less a context.
-    Estimated(u64),
-    /// The most that the file shows it to have had.
-    AtLeast(u64),
-}
-
-impl Room {
-    pub fn bytes(self) -> u64 {
+impl Cause {
+    /// Its name in JSON.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Measured(bytes)
-            | Self::Limit(bytes)
-            | Self::Estimated(bytes)
-            | Self::AtLeast(bytes) => bytes,
+            Self::TooMuchLive => "too_much_live",
+            Self::Leak(_) => "leak",
+            Self::Fragmentation => "fragmentation",
+            Self::IdleInPrivatePools | Self::CacheKeptFromPrivatePool => "private_pools",
+            Self::PendingFrees | Self::KeptForOtherStream => "pending_streams",
+            Self::Refused | Self::Taken(_) => "another_process",
         }
     }
-
-    pub fn known(self) -> Option<u64> {
-        (!matches!(self, Self::AtLeast(_))).then(|| self.bytes())
-    }
-
-    pub fn is_exact(self) -> bool {
-        matches!(self, Self::Measured(_) | Self::Limit(_))
-    }
-
-    fn of(origin: &Origin, failure: &Failure, live_bytes: u64, peak_live_bytes: u64) -> Self {
-        let shown = failure
-            .earlier_peak_held_bytes
-            .unwrap_or(0)
-            .max(peak_live_bytes);
-        let held = failure.held_bytes.unwrap_or(live_bytes);
-        let reachable = failure
-            .device_free_bytes
-            .map(|free| held.saturating_add(free));
-        match (reachable, origin.capacity_bytes) {
-            (Some(bytes), Some(limit)) if limit < bytes => Self::Limit(limit),
-            (Some(bytes), _) if failure.held_bytes.is_some() => Self::Measured(bytes),
-            (Some(bytes), _) => Self::AtLeast(bytes),
-            (None, Some(memory)) if is_of_pytorch(origin) => {
-                Self::Estimated(less_context(memory).max(shown).min(memory))
-            }
-            (None, Some(limit)) => Self::Limit(limit),
-            (None, None) => Self::AtLeast(shown),
-        }
-    }
-}
-
-fn less_context(memory: u64) -> u64 {
-    memory - CONTEXT_BYTES.min(memory / 16)
 }
 
 pub struct Diagnosis {
     pub failure: Failure,
     /// Without what was pending.
     pub live_bytes: u64,
+    pub private_pools: Vec<(PrivatePool, Usage)>,
     pub room: Room,
+    pub limiter: Option<Limiter>,
     pub cause: Cause,
     /// Whether the figures prove the cause, or only suggest it.
     pub is_proven: bool,
 }
 
 impl Diagnosis {
-    /// `None` if nothing failed. `busy_bytes` were live or pending then, and `peak_live_bytes` before.
-    pub fn of(origin: &Origin, busy_bytes: u64, peak_live_bytes: u64) -> Option<Self> {
-        let failure = origin.failure.clone()?;
+    /// `busy_bytes` were live or pending at the failure, and `peak_live_bytes` before it.
+    pub fn of(
+        origin: &Origin,
+        failure: &Failure,
+        [busy_bytes, peak_live_bytes]: [u64; 2],
+        private_pools: Vec<(PrivatePool, Usage)>,
+    ) -> Self {
+        let (room, limiter) = Room::of(origin, failure, busy_bytes, peak_live_bytes);
         let mut diagnosis = Self {
             live_bytes: busy_bytes.saturating_sub(failure.pending_bytes),
-            room: Room::of(origin, &failure, busy_bytes, peak_live_bytes),
             cause: Cause::TooMuchLive,
             is_proven: false,
-            failure,
+            failure: failure.clone(),
+            private_pools,
+            room,
+            limiter,
         };
         diagnosis.cause = diagnosis.find_cause(origin);
-        let is_over = |capacity| diagnosis.needed_bytes() > capacity;
+        let (needed, idle) = (diagnosis.needed_bytes(), diagnosis.idle_bytes());
         diagnosis.is_proven = match diagnosis.cause {
             Cause::Refused => false,
+            // The limit is below what was held and asked for, and next to none of that was idle.
+            Cause::TooMuchLive
+                if limiter.is_some() && idle.is_some_and(|idle| idle <= needed / 100) =>
+            {
+                true
+            }
             Cause::TooMuchLive => {
-                diagnosis.room.is_exact() || origin.capacity_bytes.is_some_and(is_over)
+                room.is_exact() || origin.capacity_bytes.is_some_and(|all| needed > all)
             }
             // A recording does not show what was pending.
             _ if !is_of_pytorch(origin) => false,
-            _ => {
-                diagnosis.room.is_exact() || diagnosis.idle_bytes() >= Some(diagnosis.failure.bytes)
-            }
+            _ => room.is_exact() || idle >= Some(failure.bytes),
         };
-        Some(diagnosis)
+        diagnosis
+    }
+
+    /// Names a leak as the cause if the job would have fitted without it, and if curing all else
+    /// would let the job run less than twice as long.
+    pub fn consider_leak(&mut self, leaked_bytes: u64, steps_are_sure: bool) {
+        let best_room = match self.cause {
+            Cause::Taken(whole) => whole,
+            Cause::Refused => self.failure.earlier_peak_held_bytes.unwrap_or(0),
+            _ => self.room.bytes(),
+        };
+        if leaked_bytes > 0 && leaked_bytes >= best_room.abs_diff(self.needed_bytes()) {
+            if self.cause == Cause::Refused {
+                self.room = Room::AtLeast(best_room);
+            }
+            (self.cause, self.is_proven) = (Cause::Leak(leaked_bytes), steps_are_sure);
+        }
+    }
+
+    /// Better packing would have served the request, but perhaps not the `rest` of the job.
+    pub fn consider_rest(&mut self, rest_bytes: u64) {
+        if self.is_of_packing()
+            && self.needed_bytes().saturating_add(rest_bytes) > self.room.bytes()
+        {
+            self.is_proven = false;
+        }
     }
 
     /// What a perfect allocator would hold.
@@ -126,13 +126,18 @@ impl Diagnosis {
         self.failure.held_bytes?.checked_sub(busy)
     }
 
+    pub fn private_idle_bytes(&self) -> u64 {
+        private::idle_bytes(&self.private_pools)
+    }
+
     /// What PyTorch would have held had the driver agreed.
     pub fn wanted_bytes(&self) -> Option<u64> {
-        Some(
-            self.failure
-                .held_bytes?
-                .saturating_add(pytorch_segment_size(self.failure.bytes)),
-        )
+        let segment = pytorch_segment_size(self.failure.bytes);
+        Some(self.failure.held_bytes?.saturating_add(segment))
+    }
+
+    pub fn is_surely_too_much(&self) -> bool {
+        self.cause == Cause::TooMuchLive && self.is_proven
     }
 
     /// Whether the bytes were there, and the allocator could not use them.
@@ -143,7 +148,9 @@ impl Diagnosis {
     fn find_cause(&self, origin: &Origin) -> Cause {
         let (failure, room, needed) = (&self.failure, self.room.bytes(), self.needed_bytes());
         let fits_in = |bytes| self.wanted_bytes().is_some_and(|wanted| wanted <= bytes);
-        if fits_in(room) {
+        // Expandable segments map whole pages, so they may want one more than a plain segment.
+        let page = u64::from(origin.expandable_segments) * EXPANDABLE_PAGE_BYTES;
+        if fits_in(room.saturating_sub(page)) && self.limiter.is_none() {
             return Cause::Refused;
         }
         if let Room::Measured(_) = self.room {
@@ -157,15 +164,37 @@ impl Diagnosis {
             }
         }
         let pending = failure.pending_bytes;
-        if needed > room {
+        let short_by = self.wanted_bytes().unwrap_or(needed).saturating_sub(room);
+        let private_idle = self.private_idle_bytes();
+        let other_idle = self.idle_bytes().unwrap_or(0).saturating_sub(private_idle);
+        let is_tight = self.room.is_exact()
+            && is_too_tight(needed, room)
+            && pending.saturating_add(private_idle) < failure.bytes / 2;
+        if needed > room || is_tight {
             Cause::TooMuchLive
         } else if pending > 0 && (pending >= failure.bytes || needed.saturating_add(pending) > room)
         {
             Cause::PendingFrees
-        } else if failure.largest_range_of_other_streams >= Some(failure.bytes) {
+        } else if (failure.private_pool.is_some() || !self.private_pools.is_empty())
+            && failure.empty_segment_bytes >= Some(short_by.max(1))
+        {
+            Cause::CacheKeptFromPrivatePool
+        } else if private_idle > other_idle
+            || private_idle >= short_by.max(1) && needed.saturating_add(private_idle) > room
+        {
+            Cause::IdleInPrivatePools
+        } else if origin.stowage_pool.is_none()
+            && (failure.largest_range_of_other_streams >= Some(failure.bytes)
+                || failure.idle_bytes_of_other_streams > Some(other_idle / 2))
+        {
             Cause::KeptForOtherStream
         } else {
             Cause::Fragmentation
         }
     }
+}
+
+/// No allocator packs so that under 1% is to spare.
+pub fn is_too_tight(needed: u64, room: u64) -> bool {
+    needed > room - room / 100
 }

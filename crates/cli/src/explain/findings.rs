@@ -1,22 +1,34 @@
 //! All that is found out about one device, as data.
 
+use super::changes::Change;
 use super::diagnosis::{Cause, Diagnosis};
 use super::growth::{self, Growth};
 use super::holders::{self, Holder};
-use super::remedies::{MAX_LIVE_BUFFERS, Remedies, Remedy};
+use super::outlook::Outlook;
+use super::private;
+use super::remedies::{Death, MAX_LIVE_BUFFERS, Remedies, Verdict};
 use super::steps::Steps;
 use anyhow::Result;
-use stowage_trace::{Origin, Trace};
+use stowage_trace::{Event, Failure, Origin, Trace};
+
+/// A dying job still allocates a little, to end a capture or to tell other ranks. One that goes on for
+/// this many allocations and bytes, or for a tenth of what it was refused, has survived.
+const FEWEST_LATER_ALLOCATIONS: u64 = 10;
+const FEWEST_LATER_BYTES: u64 = 1 << 20;
 
 pub struct Explanation {
     pub(super) origin: Origin,
     /// Without the failed request.
     pub(super) peak_live_bytes: u64,
     pub(super) diagnosis: Option<Diagnosis>,
-    /// At the failure, or else at the peak.
+    /// How many allocations followed the failure, if the job survived it.
+    pub(super) survived_for: Option<u64>,
+    /// At the failure if the job died, or else at the peak.
     pub(super) holders: Vec<Holder>,
     pub(super) steps: Option<Steps>,
     pub(super) growth: Vec<Growth>,
+    pub(super) outlook: Outlook,
+    pub(super) change: Option<Change>,
     pub(super) remedies: Remedies,
 }
 
@@ -28,57 +40,114 @@ impl Explanation {
         let is_idle_cpu = origin.device.as_deref() == Some("cpu") && origin.failure.is_none();
         origin.capacity_bytes = capacity.filter(|_| !is_idle_cpu).or(origin.capacity_bytes);
 
-        let failed_at = origin.failure.as_ref().map(|failure| failure.event);
-        let end = failed_at.unwrap_or(trace.events().len());
+        let failure = origin.failure.as_ref();
+        let survived_for = failure.and_then(|failure| allocations_after(&trace, failure));
+        let fatal = failure.filter(|_| survived_for.is_none());
+        let end = fatal.map_or(trace.events().len(), |failure| failure.event);
         let (peak_end, peak_before_end) = holders::peak(&trace, end);
-        let holders = holders::after(&trace, failed_at.unwrap_or(peak_end));
-        let diagnosis = Diagnosis::of(&origin, holders::total(&holders), peak_before_end);
+        let holders = holders::after(&trace, if fatal.is_some() { end } else { peak_end });
         let steps = Steps::of(&trace, end);
-        let growth = (steps.as_ref()).map(|steps| growth::find(&trace, steps, end));
-        let peak_live_bytes = match &origin.failure {
+        let growth = (steps.as_ref()).map_or(Vec::new(), |steps| growth::find(&trace, steps, end));
+        let outlook = fatal.map(|failure| Outlook::of(&trace, failure, steps.as_ref(), &growth));
+        let outlook = outlook.unwrap_or_default();
+        let peak_live_bytes = match failure {
             Some(failure) if failure.is_event => peak_before_end,
             _ => trace.peak_live_bytes(),
         };
 
-        let trace = trace.with_failed_request();
+        let mut diagnosis = failure.map(|failure| diagnose(&trace, &origin, failure));
+        let grown = growth.iter().map(|growth| growth.bytes).sum();
+        if let Some(diagnosis) = diagnosis.as_mut().filter(|_| outlook.is_in_loop) {
+            let leaked = growth::live_bytes(&growth, &holders);
+            diagnosis.consider_leak(leaked, steps.as_ref().is_some_and(|steps| steps.are_sure));
+        }
+        diagnosis
+            .iter_mut()
+            .for_each(|found| found.consider_rest(outlook.rest_bytes));
+        let death = diagnosis.as_ref().filter(|_| fatal.is_some());
+        let change = match death {
+            Some(diagnosis) => Change::that_cures(diagnosis),
+            None => (grown > 0).then(|| Change::free_growth(grown)),
+        };
+        let (trace, remedies) = match death {
+            Some(diagnosis) => {
+                let (trace, outlook) = (trace.with_failed_request(), &outlook);
+                let remedies = Remedies::find(&trace, Some(Death { diagnosis, outlook }))?;
+                (trace, remedies)
+            }
+            None => {
+                let remedies = Remedies::find(&trace, None)?;
+                (trace.with_failed_request(), remedies)
+            }
+        };
         if trace.slot_count() > MAX_LIVE_BUFFERS {
             origin.notes.push(format!(
                 "No allocator was tried, since more than {MAX_LIVE_BUFFERS} buffers are live at once. `stowage fit` has no such limit."
             ));
         }
         let explanation = Self {
-            remedies: Remedies::find(&trace, diagnosis.as_ref())?,
-            growth: growth.unwrap_or_default(),
             origin,
             peak_live_bytes,
             diagnosis,
+            survived_for,
             holders,
             steps,
+            growth,
+            outlook,
+            change,
+            remedies,
         };
         Ok((trace, explanation))
     }
 
-    /// Whether a remedy would have avoided the failure, where that can be told.
-    pub(super) fn fits(&self, remedy: &Remedy) -> Option<bool> {
-        let diagnosis = self
-            .diagnosis
+    /// The diagnosis, if the job died of the failure.
+    pub(super) fn death(&self) -> Option<&Diagnosis> {
+        self.diagnosis
             .as_ref()
-            .filter(|found| found.cause != Cause::Refused)?;
-        let fits = remedy.needs_bytes <= diagnosis.room.bytes();
-        (fits || diagnosis.room.known().is_some()).then_some(fits)
+            .filter(|_| self.survived_for.is_none())
     }
 
     /// The bytes that the job must do without, where no allocator would let it fit.
     pub(super) fn must_go_bytes(&self) -> Option<u64> {
-        let diagnosis = self.diagnosis.as_ref()?;
+        let diagnosis = self.death()?;
         let room = diagnosis.room.known()?;
         if diagnosis.needed_bytes() > room {
             return Some(diagnosis.needed_bytes() - room);
         }
-        let needs = self.remedies.list.iter().map(|remedy| remedy.needs_bytes);
-        needs
-            .min()?
+        let list = &self.remedies.list;
+        let is_hopeless = list
+            .iter()
+            .all(|remedy| remedy.verdict == Some(Verdict::TooMuch));
+        let least = list.iter().map(|remedy| remedy.needs_bytes).min()?;
+        let could_pack = diagnosis.is_of_packing()
+            || matches!(
+                diagnosis.cause,
+                Cause::TooMuchLive | Cause::IdleInPrivatePools
+            );
+        least
             .checked_sub(room)
-            .filter(|&over| over > 0 && diagnosis.is_of_packing())
+            .filter(|_| is_hopeless && could_pack)
     }
+}
+
+fn diagnose(trace: &Trace, origin: &Origin, failure: &Failure) -> Diagnosis {
+    let busy = holders::live_after(trace, failure.event).map(|(_, size)| size);
+    let (_, peak) = holders::peak(trace, failure.event);
+    Diagnosis::of(
+        origin,
+        failure,
+        [busy.sum(), peak],
+        private::after(trace, failure.event),
+    )
+}
+
+fn allocations_after(trace: &Trace, failure: &Failure) -> Option<u64> {
+    let (mut count, mut bytes) = (0, 0u64);
+    for event in &trace.events()[failure.event + usize::from(failure.is_event)..] {
+        if let Event::Alloc { size, .. } = *event {
+            (count, bytes) = (count + 1, bytes.saturating_add(size));
+        }
+    }
+    let went_on = count >= FEWEST_LATER_ALLOCATIONS && bytes >= FEWEST_LATER_BYTES;
+    (went_on || bytes > failure.bytes / 10).then_some(count)
 }

@@ -1,9 +1,9 @@
 //! What grows from step to step and is never freed.
 
-use super::holders::{Group, live_after};
+use super::holders::{Group, Holder, live_after};
 use super::steps::{FEWEST_STEPS, Steps};
 use std::collections::{BTreeMap, HashMap};
-use stowage_trace::Trace;
+use stowage_trace::{Event, Trace};
 
 pub struct Growth {
     pub group: Group,
@@ -18,17 +18,23 @@ pub struct Growth {
 struct Survivors {
     bytes_by_step: BTreeMap<usize, u64>,
     buffers: u64,
+    /// Those that are older than any buffer of that name was when it was freed.
+    stale_bytes: u64,
 }
 
 /// Largest first. Only the first `end` events count: a job that dies frees everything.
 pub fn find(trace: &Trace, steps: &Steps, end: usize) -> Vec<Growth> {
     let mut sites = HashMap::<_, Survivors>::new();
+    let longest_lives = longest_lives(trace, end);
     for (index, size) in live_after(trace, end) {
         let step = steps.bounds.partition_point(|&bound| bound <= index);
         if (1..=steps.count()).contains(&step) {
             let survivors = sites.entry(trace.name(index)).or_default();
             *survivors.bytes_by_step.entry(step).or_default() += size;
             survivors.buffers += 1;
+            if Some(&(end - index)) > longest_lives.get(&trace.name(index)) {
+                survivors.stale_bytes += size;
+            }
         }
     }
     let [halfway, at_last] = [steps.count() / 2, steps.count()].map(|step| {
@@ -46,9 +52,14 @@ pub fn find(trace: &Trace, steps: &Steps, end: usize) -> Vec<Growth> {
         if after.saturating_sub(before) <= recent.map(|(_, bytes)| bytes).sum::<u64>() / 2 {
             return None;
         }
+        // So does a cache that is still filling, whose oldest entries are as likely to go as any.
+        let bytes = survivors.bytes_by_step.values().sum();
+        if survivors.stale_bytes < bytes / 2 {
+            return None;
+        }
         Some(Growth {
             group: name.map_or(Group::Unnamed, |name| Group::Site(name.into())),
-            bytes: survivors.bytes_by_step.values().sum(),
+            bytes,
             buffers: survivors.buffers,
             bytes_per_step: survivors.steady_rate(steps.count())?,
         })
@@ -56,6 +67,36 @@ pub fn find(trace: &Trace, steps: &Steps, end: usize) -> Vec<Growth> {
     let mut growth = Vec::from_iter(growth);
     growth.sort_unstable_by(|a, b| b.bytes.cmp(&a.bytes).then(a.group.cmp(&b.group)));
     growth
+}
+
+/// For each name, the most events that passed between an allocation and its free.
+fn longest_lives(trace: &Trace, end: usize) -> HashMap<Option<&str>, usize> {
+    let (mut born, mut longest) = (vec![0u32; trace.slot_count()], HashMap::new());
+    for (index, event) in trace.events()[..end].iter().enumerate() {
+        match *event {
+            Event::Alloc { slot, .. } => born[slot as usize] = index as u32,
+            Event::Free { slot, .. }
+                if born[slot as usize] as usize >= trace.origin().live_before =>
+            {
+                let birth = born[slot as usize] as usize;
+                let life = longest.entry(trace.name(birth)).or_default();
+                *life = (index - birth).max(*life);
+            }
+            _ => {}
+        }
+    }
+    longest
+}
+
+/// All that the growing sites hold, with what they had left behind before recording began.
+pub fn live_bytes(growth: &[Growth], holders: &[Holder]) -> u64 {
+    let held =
+        HashMap::<_, _>::from_iter(holders.iter().map(|holder| (&holder.group, holder.bytes)));
+    let of_site = |growth: &Growth| match growth.group {
+        Group::Site(_) => held.get(&growth.group).copied().unwrap_or(growth.bytes),
+        _ => growth.bytes,
+    };
+    growth.iter().map(of_site).sum()
 }
 
 impl Survivors {

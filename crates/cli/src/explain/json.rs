@@ -1,9 +1,11 @@
 //! An explanation as JSON. `docs/memory-problems.md` lists the fields.
 
-use super::diagnosis::{Cause, Diagnosis};
+use super::diagnosis::Diagnosis;
 use super::findings::Explanation;
-use super::{holders, why};
-use crate::source::{self, is_of_pytorch};
+use super::holders;
+use super::remedies::Verdict;
+use super::room::Limiter;
+use crate::source;
 use serde_json::{Value, json};
 
 const MOST_HOLDERS: usize = 1000;
@@ -27,8 +29,11 @@ pub fn object(explanation: &Explanation) -> Value {
     let diagnosis = diagnosis.as_ref();
     json!({
         "device": origin.device,
-        "cause": diagnosis.map(|diagnosis| cause_name(diagnosis.cause)),
+        "cause": diagnosis.map(|diagnosis| diagnosis.cause.name()),
         "cause_is_proven": diagnosis.map(|diagnosis| diagnosis.is_proven),
+        "survived": diagnosis.map(|_| explanation.survived_for.is_some()),
+        "limited_by": diagnosis.and_then(|diagnosis| diagnosis.limiter).map(limiter_name),
+        "has_history": !origin.lacks_history,
         "failed_request_bytes": diagnosis.map(|diagnosis| diagnosis.failure.bytes),
         "failed_request_name": diagnosis.map(|diagnosis| &diagnosis.failure.name),
         "at_failure": diagnosis.map(at_failure),
@@ -44,12 +49,10 @@ pub fn object(explanation: &Explanation) -> Value {
     })
 }
 
-fn cause_name(cause: Cause) -> &'static str {
-    match cause {
-        Cause::TooMuchLive => "too_much_live",
-        Cause::Fragmentation => "fragmentation",
-        Cause::PendingFrees | Cause::KeptForOtherStream => "pending_streams",
-        Cause::Refused | Cause::Taken(_) => "another_process",
+pub fn limiter_name(limiter: Limiter) -> &'static str {
+    match limiter {
+        Limiter::Stowage => "stowage",
+        Limiter::PyTorch => "pytorch",
     }
 }
 
@@ -59,6 +62,7 @@ fn at_failure(diagnosis: &Diagnosis) -> Value {
         "live_bytes": diagnosis.live_bytes,
         "pending_bytes": failure.pending_bytes,
         "held_bytes": failure.held_bytes,
+        "idle_in_private_pools_bytes": diagnosis.private_idle_bytes(),
         "largest_free_range": failure.largest_free_range,
         "device_free_bytes": failure.device_free_bytes,
         "room_bytes": diagnosis.room.known(),
@@ -66,18 +70,35 @@ fn at_failure(diagnosis: &Diagnosis) -> Value {
 }
 
 fn remedies(explanation: &Explanation) -> Value {
-    let direct = explanation.diagnosis.as_ref().and_then(|diagnosis| {
-        let (how, saves) = why::direct_remedy(diagnosis)?;
-        Some(json!({"allocator": null, "how": how, "saves_bytes": saves, "needs_bytes": null, "fits": null}))
-    });
-    let allocators = explanation.remedies.list.iter().map(|remedy| {
+    let change = explanation.change.iter().map(|change| {
         json!({
-            "allocator": remedy.allocator.name(),
-            "how": remedy.allocator.how(is_of_pytorch(&explanation.origin)),
-            "saves_bytes": explanation.remedies.saved_by(remedy),
-            "needs_bytes": remedy.needs_bytes,
-            "fits": explanation.fits(remedy),
+            "allocator": null,
+            "settings": null,
+            "change": change.name,
+            "how": change.how,
+            "saves_bytes": change.saves_bytes,
+            "needs_bytes": null,
+            "fits": null,
+            "steps_bought": null,
         })
     });
-    direct.into_iter().chain(allocators).collect()
+    let allocators = explanation.remedies.list.iter().map(|remedy| {
+        let (fits, steps_bought) = match remedy.verdict {
+            Some(Verdict::Fits) => (Some(true), None),
+            Some(Verdict::Buys { steps }) => (None, Some(steps)),
+            Some(Verdict::TooMuch) => (Some(false), None),
+            Some(Verdict::Unknown) | None => (None, None),
+        };
+        json!({
+            "allocator": remedy.allocator.name(),
+            "settings": remedy.allocator.settings(),
+            "change": null,
+            "how": remedy.allocator.how(&explanation.origin),
+            "saves_bytes": remedy.saves_bytes,
+            "needs_bytes": remedy.needs_bytes,
+            "fits": fits,
+            "steps_bought": steps_bought,
+        })
+    });
+    change.chain(allocators).collect()
 }

@@ -12,6 +12,8 @@ pub struct Steps {
     pub bounds: Vec<usize>,
     /// The allocation whose repeats stand in for marks.
     pub told_by: Option<String>,
+    /// False if the repeats may as well be a model's layers, or anything else of one size.
+    pub are_sure: bool,
 }
 
 /// A name, or in a trace without any, a size.
@@ -26,6 +28,7 @@ impl Steps {
             true => Self {
                 bounds: marks,
                 told_by: None,
+                are_sure: true,
             },
             false => Self::from_repeats(trace, marks.first().map_or(0, |&at| at), end)?,
         };
@@ -51,17 +54,30 @@ impl Steps {
         let model_repeats = sites
             .iter()
             .all(|(site, &(count, ..))| !in_model(site) || count > FEWEST_STEPS);
+        let in_setup =
+            |site: &Site| site.is_ok_and(|name| trace.origin().sites_in_setup.contains(name));
+        // So do two or three passes, and a line outside the model then shows how few they were.
+        let has_few_passes = sites.iter().any(|(site, &(count, first, last))| {
+            let is_outside = site.is_ok() && !in_model(site) && !in_setup(site);
+            is_outside && count <= FEWEST_STEPS && last - first >= (end - start) / 4
+        });
         let (&rarest, _) = (sites.iter())
-            .filter(|(site, _)| model_repeats || !in_model(site))
+            .filter(|(site, _)| !in_setup(site))
+            .filter(|(site, _)| (model_repeats && !has_few_passes) || !in_model(site))
             .filter(|&(_, &(count, first, last))| {
                 count > FEWEST_STEPS && last - first >= (end - start) / 2
             })
             .min_by_key(|&(_, &(count, first, _))| (count, first))?;
+        // One line outside the model that repeats shows that the loop is outside it too.
+        let are_sure = (sites.iter()).any(|(site, &(count, ..))| {
+            site.is_ok() && !in_model(site) && !in_setup(site) && count > FEWEST_STEPS
+        });
         let bounds = visits()
             .filter(|&(_, site)| site == rarest)
             .map(|(index, _)| index);
         Some(Self {
             bounds: bounds.collect(),
+            are_sure,
             told_by: Some(
                 rarest.map_or_else(|size| format!("a request for {}", Size(size)), Into::into),
             ),

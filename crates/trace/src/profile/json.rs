@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::error::Category;
 
+use super::finite::FiniteNumbers;
 use crate::Error;
 use crate::input::Input;
 
@@ -130,7 +131,7 @@ pub(super) fn read(
         memory_sizes: HashMap::new(),
     };
     let reader = BufReader::new(Bounded {
-        input,
+        input: FiniteNumbers::new(input),
         value_bytes: &value_bytes,
     });
     let mut parser = serde_json::Deserializer::from_reader(reader);
@@ -138,7 +139,7 @@ pub(super) fn read(
         .deserialize_any(&mut document)
         .and_then(|()| parser.end());
     let another_kind = "the file is JSON of another kind: neither a profiler trace, which has \
-                        `traceEvents`, nor a Stowage pool snapshot";
+                        `traceEvents`, nor a snapshot of PyTorch's or of a pool, nor a memory timeline";
     let Err(error) = result else {
         return match document.is_profile {
             true => Ok(document.memory_sizes),
@@ -158,7 +159,7 @@ pub(super) fn read(
 }
 
 struct Bounded<'a> {
-    input: Input<'a>,
+    input: FiniteNumbers<Input<'a>>,
     /// The bytes read since the last event or key.
     value_bytes: &'a Cell<usize>,
 }

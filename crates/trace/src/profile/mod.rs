@@ -5,6 +5,7 @@
 
 mod buffers;
 mod events;
+mod finite;
 mod json;
 mod memory_event;
 mod operators;

@@ -1,17 +1,22 @@
 //! Makes the trace of one device from its final state and its history.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use hashbrown::HashMap;
 
 use super::names::Names;
 use super::pickle::Value;
-use super::segments::Segments;
-use crate::{Error, Failure, Format, PyTorchRun, Trace, TraceBuilder};
+use super::private::PrivatePools;
+use super::segments::{Idle, Segments};
+use crate::{Error, Failure, Format, PrivatePool, PyTorchRun, Trace, TraceBuilder};
 
 const NO_HISTORY: &str = "The snapshot has no history, so it shows only what was live when it was taken: no \
     failed request, no earlier peak and no growth. To record one, call \
     torch.cuda.memory._record_memory_history() at the start of the job.";
+const SHORT_HISTORY: &str = "The snapshot's history is too short to tell anything: it has one entry, which is \
+    all that _record_memory_history(True) keeps. An earlier peak, a failed request or growth would not \
+    show. Call torch.cuda.memory._record_memory_history() with no argument at the start of the job.";
 
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a> {
@@ -21,6 +26,13 @@ pub(super) struct Block<'a> {
     pub(super) frames: Option<Value<'a>>,
     /// The program has freed it, but a stream may still use it.
     pub(super) pending: bool,
+    pub(super) pool: Option<PrivatePool>,
+}
+
+impl Block<'_> {
+    fn span(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
 }
 
 pub(super) enum Change<'a> {
@@ -44,10 +56,12 @@ pub(super) enum Change<'a> {
 #[derive(Default)]
 pub(super) struct Device<'a> {
     pub(super) held: i128,
-    pub(super) segments: Segments,
+    pub(super) segments: Segments<u64>,
+    pub(super) private: Segments<PrivatePool>,
     pub(super) live: BTreeMap<u64, Block<'a>>,
     pub(super) changes: Vec<Change<'a>>,
     pub(super) expandable: bool,
+    pub(super) is_on_stowage: bool,
 }
 
 impl Device<'_> {
@@ -57,14 +71,25 @@ impl Device<'_> {
         ordinal: u32,
         names: &mut Names,
     ) -> Result<Option<Trace>, Error> {
+        let last_state = (self.changes.len() == 1).then(|| (self.live.clone(), self.held));
         let idle_at_failure = self.undo();
+        let is_short = self.changes.len() == 1 && self.held > 0;
+        if let Some(state) = last_state.filter(|_| is_short && !self.has_failure()) {
+            (self.live, self.held) = state;
+            self.changes.clear();
+        }
         let mut builder = TraceBuilder::new();
-        let mut alloc = |builder: &mut TraceBuilder, block: &Block| {
+        let mut private = PrivatePools::default();
+        for (range, pool) in self.private.iter() {
+            private.take(0, range, pool);
+        }
+        let mut alloc = |builder: &mut TraceBuilder, private: &mut PrivatePools, block: &Block| {
+            private.alloc(builder.event_count(), block.address);
             let name = names.of(block.frames);
             builder.alloc_on(block.address, block.size, block.stream, name.as_deref())
         };
         for block in self.live.values() {
-            alloc(&mut builder, block)?;
+            alloc(&mut builder, &mut private, block)?;
         }
         builder.step()?;
 
@@ -88,7 +113,7 @@ impl Device<'_> {
                         pending.remove(block.address);
                         builder.free(block.address)?;
                     }
-                    alloc(&mut builder, &block)?;
+                    alloc(&mut builder, &mut private, &block)?;
                 }
                 Change::FreeRequested { address } => {
                     if let Some(&size) = live.get(&address) {
@@ -104,8 +129,14 @@ impl Device<'_> {
                 Change::Take(range) => {
                     held += i128::from(range.size);
                     peak = peak.max(held);
+                    if let Some(pool) = range.pool {
+                        private.take(builder.event_count(), range.span(), pool);
+                    }
                 }
-                Change::Give { range, .. } => held -= i128::from(range.size),
+                Change::Give { range, .. } => {
+                    held -= i128::from(range.size);
+                    private.give_back(builder.event_count(), range.span());
+                }
                 Change::Fail {
                     request,
                     device_free,
@@ -116,8 +147,12 @@ impl Device<'_> {
                         earlier_peak_held_bytes: peak.try_into().ok(),
                         device_free_bytes: device_free,
                         pending_bytes: pending.bytes,
-                        largest_free_range: idle_at_failure.map(|idle| idle.0),
-                        largest_range_of_other_streams: idle_at_failure.map(|idle| idle.1),
+                        private_pool: request.pool,
+                        largest_free_range: idle_at_failure.map(|idle| idle.largest_of_stream),
+                        largest_range_of_other_streams: idle_at_failure
+                            .map(|idle| idle.largest_of_others),
+                        idle_bytes_of_other_streams: idle_at_failure.map(|idle| idle.of_others),
+                        empty_segment_bytes: idle_at_failure.map(|idle| idle.in_empty_segments),
                         ..Failure::default()
                     };
                     failure = Some((builder.failed_now(request.size, found), request));
@@ -145,24 +180,32 @@ impl Device<'_> {
         let origin = &mut trace.origin;
         origin.format = Format::PyTorchSnapshot;
         origin.device = Some(format!("cuda:{ordinal}"));
-        origin.lacks_history = self.changes.is_empty();
+        origin.lacks_history = is_short || self.changes.is_empty();
+        origin.held_before_bytes = self.held.try_into().ok();
+        (origin.private_segments, origin.private_buffers) = (private.segments, private.buffers);
         origin.live_before = self.live.len();
+        origin.sites_in_setup = std::mem::take(&mut names.in_setup);
         origin.sites_in_model = std::mem::take(&mut names.in_model);
-        origin.expandable_segments = self.expandable;
+        // Stowage shows the memory of its `paged` pool as expandable segments.
+        origin.expandable_segments = self.expandable && !self.is_on_stowage;
+        let pool = if self.expandable { "paged" } else { "bfc" };
+        origin.stowage_pool = self.is_on_stowage.then_some(pool);
         origin.failure = failure.map(|(failure, _)| failure);
-        origin
-            .notes
-            .extend(origin.lacks_history.then(|| NO_HISTORY.into()));
+        let note = if is_short { SHORT_HISTORY } else { NO_HISTORY };
+        (origin.notes).extend(origin.lacks_history.then(|| note.into()));
         origin.set_peak_held(peak_held_bytes, trace.peak_live_bytes);
         Ok(Some(trace))
     }
 
-    /// Undoes the history, which leaves the first state. On the way it finds the largest idle
-    /// ranges at the last failure: of the failed request's stream, and of the others.
-    fn undo(&mut self) -> Option<(u64, u64)> {
+    fn has_failure(&self) -> bool {
+        (self.changes.iter()).any(|change| matches!(change, Change::Fail { .. }))
+    }
+
+    /// Undoes the history, which leaves the first state. On the way it finds what was idle at
+    /// the last failure.
+    fn undo(&mut self) -> Option<Idle> {
         let (mut segments, mut idle) = (Some(std::mem::take(&mut self.segments)), None);
-        let span = |range: Block| range.address..range.address.saturating_add(range.size);
-        for change in self.changes.iter().rev() {
+        for change in self.changes.iter_mut().rev() {
             match *change {
                 Change::Alloc(block) => drop(self.live.remove(&block.address)),
                 Change::FreeRequested { address } => {
@@ -171,22 +214,31 @@ impl Device<'_> {
                     }
                 }
                 Change::Free(block) => drop(self.live.insert(block.address, block)),
-                Change::Take(range) => {
+                Change::Take(ref mut range) => {
                     self.held -= i128::from(range.size);
+                    // Older releases name the pool only in the final segments.
+                    range.pool = range.pool.or(self.private.owner_at(range.address));
+                    self.private.remove(range.span());
                     if let Some(segments) = &mut segments {
-                        segments.remove(span(range));
+                        segments.remove(range.span());
                     }
                 }
                 Change::Give { range, pages } => {
                     self.held += i128::from(range.size);
+                    if let Some(pool) = range.pool {
+                        self.private.insert(range.span(), pool, pages);
+                    }
                     if let Some(segments) = &mut segments {
-                        segments.insert(span(range), range.stream, pages);
+                        segments.insert(range.span(), range.stream, pages);
                     }
                 }
                 Change::Fail { request, .. } => {
-                    if let Some(segments) = segments.take() {
-                        let blocks = self.live.values().map(|block| (block.address, block.size));
-                        idle = segments.largest_idle(blocks, request.stream);
+                    if let Some(mut segments) = segments.take() {
+                        (self.private.iter()).for_each(|(range, _)| segments.remove(range));
+                        let blocks = (self.live.values())
+                            .filter(|block| self.private.owner_at(block.address).is_none())
+                            .map(|block| (block.address, block.size));
+                        idle = segments.idle(blocks, request.stream);
                     }
                 }
             }

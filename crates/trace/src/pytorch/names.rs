@@ -22,18 +22,27 @@ pub(super) struct Names {
     stacks: HashMap<u32, Option<Site>>,
     /// See [`Origin::sites_in_model`](crate::Origin::sites_in_model).
     pub(super) in_model: BTreeSet<String>,
+    pub(super) in_setup: BTreeSet<String>,
 }
 
 enum Frame {
-    UserCode(String),
+    UserCode(String, Role),
     BackwardNode(String),
     /// PyTorch calls a module, or goes through a model's parameters.
-    ModelCall,
+    Model(Role),
+}
+
+/// The later of two wins in a stack.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    Other,
+    InModel,
+    Setup,
 }
 
 struct Site {
     name: String,
-    in_model: bool,
+    role: Role,
 }
 
 impl Names {
@@ -43,27 +52,39 @@ impl Names {
         let (stack, frames) = (stack?, &mut self.frames);
         let site = self.stacks.entry(stack.index);
         let site = site.or_insert_with(|| site_of(stack, frames)).as_ref()?;
-        if site.in_model && !self.in_model.contains(&site.name) {
-            self.in_model.insert(site.name.clone());
+        let sites = match site.role {
+            Role::InModel => Some(&mut self.in_model),
+            Role::Setup => Some(&mut self.in_setup),
+            Role::Other => None,
+        };
+        if let Some(sites) = sites.filter(|sites| !sites.contains(&site.name)) {
+            sites.insert(site.name.clone());
         }
         Some(site.name.clone())
     }
 }
 
 fn site_of(stack: Value, frames: &mut HashMap<u32, Option<Frame>>) -> Option<Site> {
-    let (mut user_code, mut node, mut in_model) = (None, None, false);
+    let (mut user_code, mut node, mut role) = (None, None, Role::Other);
     for frame in stack.list()?.take(MAX_FRAMES) {
-        match frames.entry(frame.index).or_insert_with(|| read(frame)) {
-            Some(Frame::UserCode(name)) => drop(user_code.get_or_insert_with(|| name.clone())),
-            Some(Frame::BackwardNode(name)) => drop(node.get_or_insert_with(|| name.clone())),
-            Some(Frame::ModelCall) => in_model = true,
-            None => {}
-        }
+        let found = match frames.entry(frame.index).or_insert_with(|| read(frame)) {
+            // A constructor further out may run the whole job.
+            Some(Frame::UserCode(_, Role::Setup)) if user_code.is_some() => continue,
+            Some(Frame::UserCode(name, role)) => {
+                user_code.get_or_insert_with(|| name.clone());
+                *role
+            }
+            Some(Frame::BackwardNode(name)) => {
+                node.get_or_insert_with(|| name.clone());
+                Role::InModel
+            }
+            Some(Frame::Model(role)) => *role,
+            None => continue,
+        };
+        role = role.max(found);
     }
-    Some(Site {
-        in_model: in_model || node.is_some(),
-        name: user_code.or(node)?,
-    })
+    let name = user_code.or(node)?;
+    Some(Site { name, role })
 }
 
 fn read(frame: Value) -> Option<Frame> {
@@ -82,9 +103,17 @@ fn read(frame: Value) -> Option<Frame> {
             "{node} (backward pass)"
         ))));
     }
+    let is_setup = matches!(function, "__init__" | "_apply")
+        || function.trim_start_matches('_').starts_with("load");
+    let role = |otherwise| if is_setup { Role::Setup } else { otherwise };
     let folders = path.replace('\\', "/");
     if MODEL_CALLERS.iter().any(|part| folders.contains(part)) {
-        return Some(Frame::ModelCall);
+        return Some(Frame::Model(role(Role::InModel)));
     }
-    call_site::user_code(path, frame.get("line")?.number()?, function).map(Frame::UserCode)
+    let name = call_site::user_code(path, frame.get("line")?.number()?, function)?;
+    // A layer may be called as `layer.forward(x)`, with no frame of PyTorch's around it.
+    Some(match function {
+        "forward" => Frame::UserCode(name, Role::InModel),
+        _ => Frame::UserCode(name, role(Role::Other)),
+    })
 }

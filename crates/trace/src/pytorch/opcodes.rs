@@ -89,7 +89,7 @@ impl<'a> Opcodes<'a> {
             // GLOBAL, STACK_GLOBAL, INST, OBJ, REDUCE, BUILD, NEWOBJ, NEWOBJ_EX, BINPERSID
             b'c' | 0x93 | b'i' | b'o' | b'R' | b'b' | 0x81 | 0x92 | b'Q' => {
                 return Err(Error::new(
-                    "the pickle holds Python objects or code, which a PyTorch memory snapshot does not; nothing was run",
+                    "the pickle holds Python objects or code, which a PyTorch memory snapshot does not; nothing was run. If it is a model or a checkpoint, it says nothing of memory: run the job under `stowage run --explain`",
                 ));
             }
             _ => return Err(damaged(offset)),

@@ -116,7 +116,7 @@ impl<'a> Table<'a> {
         let mut read_all = |table: &mut Self| {
             let mut last_full_line = table.row_line;
             while table.next_row(last_full_line)? {
-                if table.row.is_empty_from(0) || table.repeats_header() {
+                if table.row.is_empty_from(0) || table.repeats_header() || table.is_code_fence() {
                     continue;
                 }
                 if !table.row.is_empty_from(table.width) {
@@ -177,6 +177,11 @@ impl<'a> Table<'a> {
         self.positions[column].map_or(&[], |position| self.row.cell(position))
     }
 
+    /// A table that was copied from a chat or an issue ends with one.
+    fn is_code_fence(&self) -> bool {
+        self.row.is_empty_from(1) && self.row.cell(0).trim_ascii() == b"```"
+    }
+
     fn repeats_header(&self) -> bool {
         (0..self.layout.required).all(|column| {
             self.bytes(column)
@@ -224,7 +229,10 @@ impl<'a> Table<'a> {
             self.row.len += ended;
             let cause = match result {
                 ReadRecordResult::Record
-                    if at_end && self.row.len < self.width && !self.row.is_empty_from(0) =>
+                    if at_end
+                        && self.row.len < self.width
+                        && !self.row.is_empty_from(0)
+                        && !self.is_code_fence() =>
                 {
                     format!(
                         "the file is truncated: its last row has {} of {} cells and no line end",

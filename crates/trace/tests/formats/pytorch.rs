@@ -171,7 +171,7 @@ fn no_damaged_byte_causes_a_panic() {
 #[test]
 fn other_pickles_are_refused_by_cause() {
     assert_refused(
-        &pickle(&json!([1, 2])),
+        &pickle(&json!({"loss": [1, 2]})),
         "its top level has no list `segments`",
     );
     assert_refused(&pickle(&json!({"segments": []})), "the snapshot is empty");

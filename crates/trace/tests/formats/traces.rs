@@ -161,7 +161,7 @@ fn files_of_the_wrong_kind_are_refused_by_cause() {
     assert_refused(&b"op,id,bytes\n"[..], "no allocation");
     assert_refused(&b"op,id,size\n"[..], "line 1 has no `bytes` column");
     assert_refused(&b"{\"a\": 1}"[..], "JSON of another kind");
-    assert_refused(&b"PK\x03\x04\x14\0"[..], "not CSV text");
+    assert_refused(&b"PK\x03\x04\x14\0"[..], "zip archive cannot be read");
     let packed = gzip(CLEAN.as_bytes());
     assert_refused(&packed[..packed.len() - 5], "truncated");
     let error = Trace::read("no-such-trace.csv").unwrap_err();

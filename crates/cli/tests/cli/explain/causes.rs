@@ -117,7 +117,10 @@ fn a_cache_of_another_stream_is_laid_to_streams() {
     job.stream = 0;
     let file = job.fail(150, 10).file();
     assert_eq!(file.json(EXPLAIN)["cause"], "pending_streams");
-    file.assert_says(EXPLAIN, &["kept for other streams", "a piece of 180 MiB"]);
+    file.assert_says(
+        EXPLAIN,
+        &["kept for other streams", "pieces of up to 180 MiB"],
+    );
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn a_refusal_with_memory_free_is_another_process_or_a_cap() {
     file.assert_says(
         EXPLAIN,
         &[
-            "probably another process",
+            "a cap on the job, or another process",
             "set_per_process_memory_fraction",
         ],
     );

@@ -10,10 +10,11 @@ pub const MIB: u64 = 1 << 20;
 #[derive(Default)]
 pub struct Job {
     pub stream: u64,
+    pub pool: [u64; 2],
     /// Whether allocations come from inside a module's call.
     pub in_model: bool,
     history: Vec<Value>,
-    segments: BTreeMap<u64, (u64, u64)>,
+    segments: BTreeMap<u64, (u64, u64, [u64; 2])>,
     blocks: BTreeMap<u64, (u64, &'static str)>,
 }
 
@@ -32,12 +33,13 @@ impl Job {
     }
 
     pub fn take(&mut self, address: u64, size: u64) -> &mut Self {
-        self.segments.insert(address, (size, self.stream));
+        self.segments
+            .insert(address, (size, self.stream, self.pool));
         self.note("segment_alloc", address, size, 0)
     }
 
     pub fn give(&mut self, address: u64) -> &mut Self {
-        let (size, _) = self.segments.remove(&address).unwrap();
+        let (size, ..) = self.segments.remove(&address).unwrap();
         self.note("segment_free", address, size, 0)
     }
 
@@ -58,7 +60,11 @@ impl Job {
     }
 
     pub fn fail(&mut self, size: u64, device_free: u64) -> &mut Self {
-        let entry = self.note("oom", 0, size, 99).history.last_mut().unwrap();
+        self.fail_at(99, size, device_free)
+    }
+
+    pub fn fail_at(&mut self, site: u64, size: u64, device_free: u64) -> &mut Self {
+        let entry = self.note("oom", 0, size, site).history.last_mut().unwrap();
         entry.as_object_mut().unwrap().remove("addr");
         entry["device_free"] = (device_free * MIB).into();
         self
@@ -70,14 +76,14 @@ impl Job {
     }
 
     fn segments(&self, device: usize) -> impl Iterator<Item = Value> {
-        self.segments.iter().map(move |(&start, &(size, stream))| {
+        self.segments.iter().map(move |(&start, &(size, stream, pool))| {
             let (mut blocks, mut at) = (Vec::new(), start);
             for (&address, &(size, state)) in self.blocks.range(start..start + size) {
                 blocks.push(json!({"size": (address - at) * MIB, "state": "inactive"}));
                 blocks.push(json!({"size": size * MIB, "state": state}));
                 at = address + size;
             }
-            json!({"device": device, "address": start * MIB, "total_size": size * MIB, "stream": stream, "blocks": blocks})
+            json!({"device": device, "address": start * MIB, "total_size": size * MIB, "stream": stream, "segment_pool_id": pool, "blocks": blocks})
         })
     }
 
@@ -128,6 +134,12 @@ impl File {
         let output = self.output(args);
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn error(&self, args: &str) -> String {
+        let output = self.output(args);
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
     }
 
     /// The first object that `--json` gives.

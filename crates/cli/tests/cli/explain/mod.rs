@@ -4,3 +4,5 @@ mod causes;
 mod dead_ends;
 mod growth;
 mod job;
+mod messages;
+mod verdicts;
