@@ -1,5 +1,6 @@
 //! Real engines on Stowage. Wrong behaviour fails; times are only reported.
 
+mod explain;
 mod install;
 mod pytest;
 pub mod pytorch;
@@ -25,6 +26,7 @@ pub fn run(sh: &Shell, steps: &mut Steps) -> Result<()> {
     })?;
     steps.run("Python on the CPU", || python(sh, &engines, &out))?;
     steps.run("PyTorch on the stand-in", || pytorch::check(sh))?;
+    steps.run("Explaining failing jobs", || explain::check(sh))?;
     steps.run("The example server", || serving::check(sh, &engines))
 }
 

@@ -30,7 +30,11 @@ fn stand_in<'a>(sh: &'a Shell, python: &Path, out: &Path) -> Result<[PushEnv<'a>
 }
 
 /// Gives `run` a Python with the installed wheel, and a PyTorch for CUDA on the stand-in.
-fn with_torch_cuda(sh: &Shell, is_older: bool, run: impl Fn(&Path) -> Result<()>) -> Result<()> {
+pub(super) fn with_torch_cuda(
+    sh: &Shell,
+    is_older: bool,
+    run: impl Fn(&Path) -> Result<()>,
+) -> Result<()> {
     let ((uv, _), out) = (install::uv_and_torch(sh)?, install::out(sh));
     let python = install::torch_cuda(sh, &uv)?;
     let mut path = vec![out.join("python")];
