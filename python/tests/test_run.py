@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import stowage
+
 SCRIPT = """
 import sys
 import neighbour
@@ -110,6 +112,15 @@ def test_pythons_that_are_out_of_reach_are_named(tmp_path: Path) -> None:
     summary = run(tmp_path, OUT_OF_REACH, "JOB").stderr
     assert "NOT served: any engine, since this Python was started with -I" in summary
     assert "NOT served: numpy, since" in summary and "No module named 'stowage'" in summary
+
+
+def test_a_python_with_the_package_is_served_whatever_its_path(tmp_path: Path) -> None:
+    # This treats the package's folder as Python does site-packages.
+    folder = str(Path(stowage.__file__).parent.parent)
+    code = f"import site; site.addsitedir({folder!r}); import numpy; numpy.ones(100 << 20, 'u1')"
+    command = ["env", "PYTHONPATH=.", sys.executable, "-c", code]
+    done = run(tmp_path, "", "--limit", "64MiB", "--", *command)
+    assert "MemoryError" in done.stderr and "served numpy" in done.stderr
 
 
 def test_a_process_that_cannot_join_the_group_does_not_go_on_without_it(tmp_path: Path) -> None:

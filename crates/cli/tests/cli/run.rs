@@ -15,6 +15,8 @@ fn run(options: &str, script: &str) -> Command {
     command.arg("run").args(options.split_whitespace());
     command.args(["--", "sh", "-c", script, STOWAGE]);
     command.env_remove("STOWAGE_CONF");
+    // A run that is killed leaves its folder.
+    command.env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 
