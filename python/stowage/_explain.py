@@ -6,6 +6,7 @@ PyTorch keeps its own allocator. Nothing here imports it, or starts CUDA before 
 import atexit
 import importlib.abc
 import importlib.machinery
+import importlib.util
 import os
 import pickle
 import sys
@@ -77,16 +78,20 @@ def record(torch: ModuleType, folder: Path) -> None:
 
 class AfterTorch(importlib.abc.MetaPathFinder):
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.is_finding = folder, False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != "torch":
+        if name != "torch" or self.is_finding or name in sys.modules:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and spec.loader:
+        self.is_finding = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.is_finding = False
+        # A folder that only has the name has no origin.
+        if spec and spec.loader and spec.origin:
             execute = spec.loader.exec_module
 
             def execute_and_record(module: ModuleType) -> None:

@@ -10,7 +10,9 @@ pub fn check(sh: &Shell) -> Result<()> {
     let path = std::env::join_paths([package, sh.current_dir().join("tests/failing-jobs")])?;
     pytorch::with_torch_cuda(sh, false, |python| {
         let _path = sh.push_env("PYTHONPATH", &path);
-        pytest::run(sh, python, "explain_jobs")?;
-        pytest::run(sh, python, "explain_files")
+        let tests = ["explain_jobs", "explain_files", "explain_run"];
+        tests
+            .iter()
+            .try_for_each(|test| pytest::run(sh, python, test))
     })
 }

@@ -69,9 +69,12 @@ impl Steps {
             })
             .min_by_key(|&(_, &(count, first, _))| (count, first))?;
         // One line outside the model that repeats shows that the loop is outside it too.
-        let are_sure = (sites.iter()).any(|(site, &(count, ..))| {
-            site.is_ok() && !in_model(site) && !in_setup(site) && count > FEWEST_STEPS
-        });
+        // A line that is alone in repeating may run any number of times in a step.
+        let repeating = sites.values().filter(|site| site.0 > FEWEST_STEPS);
+        let are_sure = repeating.count() > 1
+            && (sites.iter()).any(|(site, &(count, ..))| {
+                site.is_ok() && !in_model(site) && !in_setup(site) && count > FEWEST_STEPS
+            });
         let bounds = visits()
             .filter(|&(_, site)| site == rarest)
             .map(|(index, _)| index);

@@ -73,12 +73,12 @@ pub fn from_reader(reader: impl Read) -> Result<Contents, Error> {
     if !messages.is_empty() {
         return Ok(Contents::Messages(messages));
     }
-    let no_error = "the text has no out-of-memory error of PyTorch, vLLM, JAX, TensorFlow, llama.cpp or Stowage";
-    let advice = "To record one, run the job under `stowage run --explain`";
+    let no_error = "no out-of-memory error of PyTorch, vLLM, JAX, TensorFlow, llama.cpp or Stowage";
+    let advice = "To record a file that says more, run the job under `stowage run --explain`";
     Err(Error::new(match read_devices(&bytes[..]) {
         Err(error) if kind != Kind::Log => {
-            format!("{no_error}, and is no trace: {error}. {advice}")
+            format!("{error}. As a log, it has {no_error}. {advice}")
         }
-        _ => format!("{no_error}. {advice}"),
+        _ => format!("the log has {no_error}. {advice}"),
     }))
 }

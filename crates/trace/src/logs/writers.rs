@@ -64,17 +64,18 @@ pub(super) fn split(log: &str) -> Result<Vec<Writer>, Error> {
             .and_then(|label| label.get(1))
             .map(|label| label.as_str());
         let (prefix, rest) = line.split_at(PREFIX.find(line).map_or(0, |prefix| prefix.end()));
-        let tag = WRITER.captures(prefix);
+        let tag = WRITER.find(prefix).map(|tag| tag.as_str());
         // A line that names no writer goes on with the one before.
         if label.is_some() || tag.is_some() {
-            let key = (label, tag.as_ref().map(|tag| tag.get_match().as_str()));
+            let key = (label, tag);
             current = *indices.entry(key).or_insert(writers.len());
             if current == MAX_WRITERS {
                 return Err(Error::new(format!(
                     "the log has more than the limit of {MAX_WRITERS} processes"
                 )));
             } else if current == writers.len() {
-                let rank = tag.and_then(|tag| tag.iter().skip(1).flatten().next());
+                let parts = tag.and_then(|tag| WRITER.captures(tag));
+                let rank = parts.and_then(|parts| parts.iter().skip(1).flatten().next());
                 let rank = rank
                     .map(|rank| rank.as_str())
                     .or(label)

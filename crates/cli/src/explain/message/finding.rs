@@ -108,6 +108,13 @@ impl Finding {
             );
         };
         let held = held_bytes(message);
+        // On Windows the driver lends the host's memory, so more may be held than the device has.
+        if message
+            .capacity_bytes
+            .is_some_and(|all| message.live_bytes > Some(all))
+        {
+            return Self::of_request_alone(message, request);
+        }
         // Without the idle bytes, the free ones show only part of the room.
         let reachable =
             (held.zip(message.free_bytes)).map(|(held, free)| held.saturating_add(free));

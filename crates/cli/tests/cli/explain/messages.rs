@@ -84,6 +84,12 @@ fn pytorchs_figures_tell_the_causes_apart() {
             "private_pools",
             true,
         ),
+        // More is live than the device has, as the driver allows on Windows.
+        (
+            pytorch(0, ["2.00 GiB", "0 bytes", "30.00 GiB", "3.00 GiB"], "", ""),
+            "too_much_live",
+            true,
+        ),
         // The idle bytes would cover the request, but with next to nothing to spare.
         (
             pytorch(
