@@ -35,6 +35,11 @@ impl Random {
         }
     }
 
+    /// Both ends are included.
+    pub(crate) fn between(&mut self, low: u64, high: u64) -> u64 {
+        low + self.below((high - low + 1) as usize) as u64
+    }
+
     pub(crate) fn choice(&mut self, items: &[u64]) -> u64 {
         items[self.below(items.len())]
     }

@@ -35,11 +35,35 @@ fn models_reproduce_the_reference_table() {
 
 #[test]
 fn a_workload_depends_on_its_seed_alone() {
-    for workload in Workload::ALL {
+    for workload in Workload::STRESS.into_iter().chain(Workload::SHIFTING) {
         let [first, again, other] = [1, 1, 2].map(|seed| workload.generate(seed));
         assert!(
             first.events() == again.events() && first.events() != other.events(),
             "{workload:?}"
         );
     }
+}
+
+#[test]
+fn the_shifting_workloads_are_those_of_the_reference_table() {
+    // Peak live GiB, then peak held over peak live for PyTorch's two allocators.
+    let expected = [
+        "concat-cache 10.2 2.199 1.001",
+        "long-generation 7.1 14.185 1.014",
+        "encoder-batches 3.6 2.553 1.007",
+        "overlapping-requests 14.8 1.037 1.029",
+        "tiny-and-huge 7.6 2.828 1.287",
+    ];
+    let row = |workload: Workload| {
+        let (name, trace) = (workload.name(), workload.generate(1));
+        let live = trace.peak_live_bytes() as f64;
+        let held = |at: usize| Model::ALL[at].replay(&trace).peak_held_bytes as f64 / live;
+        format!(
+            "{name} {:.1} {:.3} {:.3}",
+            live / f64::from(1 << 30),
+            held(0),
+            held(1)
+        )
+    };
+    assert_eq!(Workload::SHIFTING.map(row), expected);
 }

@@ -1,4 +1,4 @@
-//! The allocators that are timed, behind one thread-safe interface with 64-byte alignment.
+//! The allocators that are timed, behind one thread-safe interface.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ops::Range;
@@ -6,7 +6,9 @@ use std::ptr::NonNull;
 use std::sync::Mutex;
 use stowage::{Buffer, Device, Host, Policy, Pool};
 
-const ALIGNMENT: u64 = 64;
+/// The host's alignment, and that of a GPU.
+pub const ON_HOST: u64 = 64;
+pub const ON_DEVICE: u64 = 256;
 
 /// A benchmark's sizes are known to fit, so a refusal panics.
 pub trait Contender: Sync {
@@ -48,9 +50,9 @@ impl Contender for Pool {
 
 /// Counts in units of the alignment, since its sizes have 32 bits.
 #[repr(align(128))]
-pub struct Offset(Mutex<offset_allocator::Allocator>);
+pub struct Offset<const ALIGNMENT: u64 = ON_HOST>(Mutex<offset_allocator::Allocator>);
 
-impl Offset {
+impl<const ALIGNMENT: u64> Offset<ALIGNMENT> {
     pub fn new(most_live: u32) -> Self {
         Self(Mutex::new(offset_allocator::Allocator::with_max_allocs(
             u32::MAX / 2,
@@ -59,7 +61,7 @@ impl Offset {
     }
 }
 
-impl Contender for Offset {
+impl<const ALIGNMENT: u64> Contender for Offset<ALIGNMENT> {
     type Handle = offset_allocator::Allocation;
 
     #[inline(always)]
@@ -77,15 +79,15 @@ impl Contender for Offset {
     }
 }
 
-pub struct RangeAlloc(Mutex<range_alloc::RangeAllocator<u64>>);
+pub struct RangeAlloc<const ALIGNMENT: u64>(Mutex<range_alloc::RangeAllocator<u64>>);
 
-impl RangeAlloc {
+impl<const ALIGNMENT: u64> RangeAlloc<ALIGNMENT> {
     pub fn new() -> Self {
         Self(Mutex::new(range_alloc::RangeAllocator::new(0..1 << 40)))
     }
 }
 
-impl Contender for RangeAlloc {
+impl<const ALIGNMENT: u64> Contender for RangeAlloc<ALIGNMENT> {
     type Handle = Range<u64>;
 
     #[inline(always)]
@@ -103,6 +105,34 @@ impl Contender for RangeAlloc {
     }
 }
 
+pub struct Xalloc<const ALIGNMENT: u64>(Mutex<xalloc::SysTlsf<u64>>);
+
+impl<const ALIGNMENT: u64> Xalloc<ALIGNMENT> {
+    pub fn new() -> Self {
+        Self(Mutex::new(xalloc::SysTlsf::new(1 << 40)))
+    }
+}
+
+impl<const ALIGNMENT: u64> Contender for Xalloc<ALIGNMENT> {
+    type Handle = (xalloc::SysTlsfRegion, u64);
+
+    #[inline(always)]
+    fn allocate(&self, size: u64) -> Self::Handle {
+        let size = size.max(1).next_multiple_of(ALIGNMENT);
+        self.0
+            .lock()
+            .unwrap()
+            .alloc(size)
+            .expect("the range is large")
+    }
+
+    #[inline(always)]
+    fn free(&self, (region, _): Self::Handle) {
+        // SAFETY: it came from this allocator. The checked call is slower.
+        unsafe { self.0.lock().unwrap().dealloc_unchecked(region) }
+    }
+}
+
 pub struct Malloc<A>(pub A);
 
 pub const MIMALLOC: Malloc<mimalloc::MiMalloc> = Malloc(mimalloc::MiMalloc);
@@ -112,7 +142,7 @@ impl<A: GlobalAlloc + Sync> Contender for Malloc<A> {
 
     #[inline(always)]
     fn allocate(&self, size: u64) -> Self::Handle {
-        let layout = Layout::from_size_align(size.max(1) as usize, ALIGNMENT as usize)
+        let layout = Layout::from_size_align(size.max(1) as usize, ON_HOST as usize)
             .expect("the size is sane");
         // SAFETY: the size is not zero.
         (

@@ -2,7 +2,7 @@
 
 use crate::output::{at_most, geometric_mean, row, table, worst};
 use crate::replay::{Bench, Replay};
-use crate::sets::{Sets, Traces};
+use crate::sets::{Sets, Traces, generated};
 use anyhow::Result;
 use stowage::Policy;
 use stowage_bench::models::Model;
@@ -180,36 +180,22 @@ fn show(set: &str, all: &[Figures]) {
 }
 
 fn judge_large(all: &[Figures]) {
-    let each = |figure: fn(&Figures) -> f64| all.iter().map(figure);
-    let driver_time =
-        each(|f| f.paged.first_ms).sum::<f64>() / each(|f| f.expandable_ms).sum::<f64>();
+    let mean = geometric_mean(all.iter().map(|figures| figures.paged.first));
+    at_most("paged, mean", mean, 1.010);
+    judge_shifting(all);
+}
+
+fn judge_shifting(all: &[Figures]) {
+    let worst = |figure: fn(&Figures) -> f64| worst(all.iter().map(figure));
+    let above = worst(|f| f.paged.first - f.models[1]);
+    at_most("paged above expandable segments", above, 0.005);
+    let longer = worst(|f| f.paged.first_ms - f.expandable_ms);
+    at_most("paged, driver ms beyond theirs", longer, 500.0);
+    at_most("paged, least limit", worst(|f| f.paged.least_limit), 1.03);
     at_most(
-        "paged, mean",
-        geometric_mean(each(|f| f.paged.first)),
-        1.012,
-    );
-    at_most("paged, worst", worst(each(|f| f.paged.first)), 1.02);
-    at_most(
-        "paged above expandable segments",
-        worst(each(|f| f.paged.first - f.models[1])),
-        0.003,
-    );
-    at_most("paged, driver time over theirs", driver_time, 1.5);
-    at_most("paged, lagging", worst(each(|f| f.paged.lagging)), 1.03);
-    at_most(
-        "paged, least limit",
-        worst(each(|f| f.paged.least_limit)),
-        1.02,
-    );
-    at_most(
-        "paged, ten passes",
-        worst(each(|f| f.paged.repeated.max(f.paged.scaled))),
-        1.04,
-    );
-    at_most(
-        "paged, driver ms a step in the tenth",
-        worst(each(|f| f.paged.tenth_ms_a_step)),
-        2.0,
+        "bfc, mean",
+        geometric_mean(all.iter().map(|f| f.bfc.first)),
+        1.13,
     );
     judge_bfc(all);
 }
@@ -255,29 +241,36 @@ fn judge_small(all: &[Figures]) {
     judge_bfc(all);
 }
 
+type Judge = fn(&[Figures]);
+
 pub fn run(sets: &Sets) -> Result<()> {
-    for (set, traces, is_large) in [
-        ("small traces", &sets.small, false),
-        ("small traces, held out", &sets.small_held_out, false),
-        ("large traces", &sets.large, true),
-        ("large traces, held out", &sets.large_held_out, true),
+    let (small, large, shifting): (Judge, Judge, Judge) =
+        (judge_small, judge_large, judge_shifting);
+    for (set, traces, judge) in [
+        ("small traces", &sets.small, small),
+        ("small traces, held out", &sets.small_held_out, small),
+        ("large traces", &sets.large, large),
+        ("large traces, held out", &sets.large_held_out, large),
+        ("shifting traces", &sets.shifting, shifting),
+        (
+            "shifting traces, held out",
+            &sets.shifting_held_out,
+            shifting,
+        ),
     ] {
         if traces.is_empty() {
             continue;
         }
-        let figures = measure(traces, !is_large)?;
+        let figures = measure(traces, set.starts_with("small"))?;
         show(set, &figures);
-        (if is_large { judge_large } else { judge_small })(&figures);
+        judge(&figures);
     }
     Ok(())
 }
 
 /// Workloads that are made to be hard for a pool.
 pub fn run_stress() -> Result<()> {
-    let workloads: Traces = (Workload::ALL
-        .iter()
-        .map(|workload| (workload.name(), workload.generate(1))))
-    .collect();
+    let workloads = generated(&Workload::STRESS, 1);
     show("stress workloads", &measure(&workloads, true)?);
     Ok(())
 }

@@ -18,7 +18,7 @@ mod timing;
 mod touched;
 
 use clap::{Parser, ValueEnum};
-use sets::{Sets, Traces};
+use sets::Sets;
 use std::path::PathBuf;
 
 #[derive(Parser)]
@@ -59,7 +59,7 @@ fn main() -> anyhow::Result<()> {
     };
     let traces = &sets.small;
     if let Some(contender) = args.profile {
-        return speed::profile(traces, &contender, args.passes);
+        return speed::profile(&sets, &contender, args.passes);
     }
     for part in if args.parts.is_empty() {
         Part::value_variants()
@@ -75,12 +75,9 @@ fn main() -> anyhow::Result<()> {
             Part::Growth => growth::run()?,
             Part::Fairness => fairness::run()?,
             Part::Scaling => scaling::run(),
-            Part::Threads => traces
-                .iter()
-                .max_by_key(|(_, trace)| trace.event_count())
-                .map_or(Ok(()), |(name, trace)| threads::run(name, trace))?,
+            Part::Threads => threads::run(&sets)?,
             Part::Recording => recording::run(traces)?,
-            Part::Speed => speed::run(traces),
+            Part::Speed => speed::run(&sets)?,
         }
     }
     Ok(())

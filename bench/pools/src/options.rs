@@ -89,7 +89,7 @@ pub fn run(traces: &Traces) -> anyhow::Result<()> {
             at_most(
                 &format!("{policy}, {case}, worst trace"),
                 worst(all.iter().map(|ratios| ratios[at])),
-                1.5,
+                1.3,
             );
         }
     }

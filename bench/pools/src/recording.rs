@@ -1,7 +1,7 @@
 //! What recording adds to each event.
 
-use crate::Traces;
 use crate::output::{at_most, row, table, worst};
+use crate::sets::Traces;
 use crate::timing::{pass, race};
 use anyhow::Result;
 use stowage::{Backend, Platform, Pool};

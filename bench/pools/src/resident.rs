@@ -1,8 +1,8 @@
 //! The held bytes that `paged` reports, beside what the kernel says is resident.
 
-use crate::Traces;
 use crate::contenders::host_pool;
 use crate::output::{at_most, row, table, worst};
+use crate::sets::Traces;
 use crate::timing::empty_slots;
 use anyhow::{Context, Result};
 use stowage::Policy;

@@ -123,7 +123,7 @@ pub fn run() {
     });
     ours.iter()
         .for_each(|(policy, times, _)| show(policy.name(), *times));
-    show("offset-allocator", times(Offset::new));
+    show("offset-allocator", times(<Offset>::new));
     show("mimalloc", times(|_| MIMALLOC));
     table("Bytes of bookkeeping per live buffer", &columns);
     ours.iter()

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use std::path::{Path, PathBuf};
+use stowage_bench::workloads::Workload;
 use stowage_trace::Trace;
 
 pub type Traces = Vec<(&'static str, Trace)>;
@@ -15,6 +16,8 @@ pub struct Sets {
     pub small_held_out: Traces,
     pub large: Traces,
     pub large_held_out: Traces,
+    pub shifting: Traces,
+    pub shifting_held_out: Traces,
 }
 
 impl Sets {
@@ -24,6 +27,8 @@ impl Sets {
             small_held_out: folder("traces/held-out/small")?,
             large: folder("traces/large")?,
             large_held_out: folder("traces/held-out")?,
+            shifting: generated(&Workload::SHIFTING, 1),
+            shifting_held_out: generated(&Workload::SHIFTING, 2),
         })
     }
 
@@ -40,6 +45,11 @@ impl Sets {
             ..Self::default()
         })
     }
+}
+
+pub fn generated(workloads: &[Workload], seed: u64) -> Traces {
+    let generate = |workload: &Workload| (workload.name(), workload.generate(seed));
+    workloads.iter().map(generate).collect()
 }
 
 fn folder(path: &str) -> Result<Traces> {

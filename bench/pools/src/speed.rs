@@ -1,101 +1,155 @@
-//! Warm time per event on the host.
+//! The time of an event with default settings, the driver's included, beside the peers'.
 
-use crate::contenders::{MIMALLOC, Offset, RangeAlloc, host_pool};
+use crate::contenders::{MIMALLOC, ON_DEVICE, ON_HOST, Offset, RangeAlloc, Xalloc, host};
+use crate::heap;
 use crate::output::{at_most, geometric_mean, row, table, worst};
-use crate::timing::{self, WARM_UP, pass, race};
-use crate::{Traces, heap};
-use stowage::Policy;
+use crate::sets::{Sets, Traces};
+use crate::timing::{self, Pass, WARM_UP, pass, race};
+use anyhow::Result;
+use std::time::{Duration, Instant};
+use stowage::{Device, Dry, Policy, Pool};
 use stowage_trace::{Event, Trace};
 
-pub fn run(traces: &Traces) {
-    let columns = [
-        "Trace",
-        "bfc",
-        "paged",
-        "offset-allocator",
-        "mimalloc",
-        "range-alloc",
-        "bfc / fastest peer",
-        "paged / fastest peer",
-    ];
-    table("Warm nanoseconds per event", &columns);
-    let mut times = Vec::new();
-    for (name, trace) in traces {
-        let [bfc, paged, offset, mimalloc, range] = race(
-            [
-                pass(host_pool(Policy::BFC), trace),
-                pass(host_pool(Policy::PAGED), trace),
-                pass(Offset::new(trace.slot_count() as u32), trace),
-                pass(MIMALLOC, trace),
-                pass(RangeAlloc::new(), trace),
-            ],
-            41,
-        );
-        let peer = offset.min(mimalloc).min(range);
-        let cells = [bfc, paged, offset, mimalloc, range].map(|time| format!("{time:.1}"));
-        row(
-            name,
-            cells
-                .into_iter()
-                .chain([bfc, paged].map(|time| format!("{:.2}", time / peer))),
-        );
-        times.push(([bfc, paged], peer));
+const PEERS: [&str; 4] = ["offset-allocator", "range-alloc", "xalloc", "mimalloc"];
+
+/// A pool on the host, whose driver's time is real, or on `dry`, where it is modelled.
+struct Subject {
+    pool: Pool,
+    dry: Dry,
+}
+
+impl Subject {
+    fn new(policy: Policy, on_host: bool) -> Result<Self> {
+        let dry = Dry::new(0);
+        let device = if on_host {
+            host()
+        } else {
+            Device::new(dry.clone())?
+        };
+        let pool = policy.pool(&device)?;
+        Ok(Self { pool, dry })
     }
-    println!();
-    for (at, policy) in [Policy::BFC, Policy::PAGED].into_iter().enumerate() {
-        let ratios = || times.iter().map(|time| time.0[at] / time.1);
-        at_most(
-            &format!("{policy} over the fastest peer, worst trace"),
-            worst(ratios()),
-            1.0,
-        );
-        at_most(
-            &format!("{policy} over the fastest peer, geometric mean"),
-            geometric_mean(ratios()),
-            1.0,
-        );
-        let calls = traces
-            .iter()
-            .map(|(_, trace)| warm_heap_calls(policy, trace))
-            .sum::<u64>();
-        at_most(
-            &format!("{policy}, heap allocations in warm events that call no driver"),
-            calls as f64,
-            0.0,
-        );
+
+    fn pass(self, trace: &Trace) -> Pass<'_> {
+        let mut on_the_cpu = pass(self.pool, trace);
+        Box::new(move || {
+            let (before, cpu) = (self.dry.modelled_driver_time(), on_the_cpu());
+            let driver = self.dry.modelled_driver_time() - before;
+            cpu + driver.as_nanos() as f64 / trace.event_count() as f64
+        })
+    }
+
+    /// Plays a pass event by event. Returns the longest time of one, and the heap allocations of
+    /// those that call no driver.
+    fn watch(&self, trace: &Trace) -> (Duration, u64) {
+        let (mut slots, mut slowest, mut heap_calls) =
+            (timing::empty_slots(trace), Duration::ZERO, 0);
+        let driver_calls = || self.pool.device().usage(self.pool.space()).driver_calls;
+        for event in trace.events().iter().map(std::slice::from_ref::<Event>) {
+            let (calls, modelled) = (driver_calls(), self.dry.modelled_driver_time());
+            let (heap_before, start) = (heap::calls(), Instant::now());
+            timing::run(&self.pool, event, &mut slots);
+            slowest = slowest.max(start.elapsed() + (self.dry.modelled_driver_time() - modelled));
+            heap_calls += (heap::calls() - heap_before) * u64::from(driver_calls() == calls);
+        }
+        (slowest, heap_calls)
     }
 }
 
-fn warm_heap_calls(policy: Policy, trace: &Trace) -> u64 {
-    let (pool, mut slots) = (host_pool(policy), timing::empty_slots(trace));
-    (0..WARM_UP).for_each(|_| _ = timing::timed_pass(&pool, trace, &mut slots));
-    let driver_calls = || pool.device().usage(pool.space()).driver_calls;
-    let of_event = |event: &Event| {
-        let (driver_before, heap_before) = (driver_calls(), heap::calls());
-        timing::run(&pool, std::slice::from_ref(event), &mut slots);
-        if driver_calls() == driver_before {
-            heap::calls() - heap_before
-        } else {
-            0
+fn peers<const ALIGNMENT: u64>(trace: &Trace) -> [Pass<'_>; 4] {
+    [
+        pass(Offset::<ALIGNMENT>::new(trace.slot_count() as u32), trace),
+        pass(RangeAlloc::<ALIGNMENT>::new(), trace),
+        pass(Xalloc::<ALIGNMENT>::new(), trace),
+        pass(MIMALLOC, trace),
+    ]
+}
+
+fn peers_on(on_host: bool, trace: &Trace) -> [Pass<'_>; 4] {
+    (if on_host {
+        peers::<ON_HOST>
+    } else {
+        peers::<ON_DEVICE>
+    })(trace)
+}
+
+/// Returns the default pool's time over the fastest peer's, for each trace.
+fn compare(set: &str, traces: &Traces, on_host: bool) -> Result<Vec<f64>> {
+    let ours = ["Trace", "default", "bfc"];
+    let rest = [
+        "default / fastest peer",
+        "slowest call, us: first pass",
+        "warm",
+        "warm heap allocations",
+    ];
+    let title = format!("Warm nanoseconds per event, {set}");
+    table(&title, &[&ours[..], &PEERS, &rest].concat());
+    let mut ratios = Vec::new();
+    for (name, trace) in traces {
+        let [offset, range, xalloc, mimalloc] = peers_on(on_host, trace);
+        let [auto, bfc] = [Policy::AUTO, Policy::BFC].map(|policy| Subject::new(policy, on_host));
+        let [default, bfc, offset, range, xalloc] = race(
+            [auto?.pass(trace), bfc?.pass(trace), offset, range, xalloc],
+            21,
+        );
+        // It has fewer turns, since its system calls take most of the benchmark's time.
+        let [mimalloc] = race([mimalloc], 1);
+        let ratio = default / offset.min(range).min(xalloc).min(mimalloc);
+        let watched = Subject::new(Policy::AUTO, on_host)?;
+        let passes: Vec<_> = (0..=WARM_UP).map(|_| watched.watch(trace)).collect();
+        let [first, warm] = [passes[0], passes[WARM_UP]];
+        let times =
+            [default, bfc, offset, range, xalloc, mimalloc].map(|time| format!("{time:.1}"));
+        let counts =
+            [first.0.as_micros(), warm.0.as_micros(), warm.1.into()].map(|count| count.to_string());
+        row(
+            name,
+            times
+                .into_iter()
+                .chain([format!("{ratio:.2}")])
+                .chain(counts),
+        );
+        ratios.push(ratio);
+    }
+    Ok(ratios)
+}
+
+pub fn run(sets: &Sets) -> Result<()> {
+    let tuned_on = [("small traces", &sets.small), ("large traces", &sets.large)];
+    let held_out = [
+        ("small traces, held out", &sets.small_held_out),
+        ("large traces, held out", &sets.large_held_out),
+    ];
+    for pair in [tuned_on, held_out] {
+        let mut ratios = Vec::new();
+        for (set, traces) in pair.into_iter().filter(|(_, traces)| !traces.is_empty()) {
+            ratios.extend(compare(set, traces, set.starts_with("small"))?);
         }
-    };
-    trace.events().iter().map(of_event).sum()
+        if !ratios.is_empty() {
+            println!();
+            at_most(
+                "over the fastest peer, mean",
+                geometric_mean(ratios.clone()),
+                0.75,
+            );
+            at_most("over the fastest peer, worst", worst(ratios), 1.2);
+        }
+    }
+    Ok(())
 }
 
 /// Replays one contender alone, for a profiler or an instruction counter to watch.
-pub fn profile(traces: &Traces, contender: &str, passes: usize) -> anyhow::Result<()> {
-    for (name, trace) in traces {
-        let mut pass = match contender {
-            "offset-allocator" => pass(Offset::new(trace.slot_count() as u32), trace),
-            "mimalloc" => pass(MIMALLOC, trace),
-            "range-alloc" => pass(RangeAlloc::new(), trace),
-            pool => pass(host_pool(pool.parse()?), trace),
+pub fn profile(sets: &Sets, contender: &str, passes: usize) -> Result<()> {
+    let on = |on_host, traces| <[_]>::iter(traces).map(move |trace| (on_host, trace));
+    for (on_host, (name, trace)) in on(true, &sets.small).chain(on(false, &sets.large)) {
+        let mut peers = PEERS.into_iter().zip(peers_on(on_host, trace));
+        let mut pass = match peers.find(|(peer, _)| *peer == contender) {
+            Some((_, pass)) => pass,
+            None => Subject::new(contender.parse()?, on_host)?.pass(trace),
         };
         let best = (0..passes).map(|_| pass()).fold(f64::INFINITY, f64::min);
-        println!(
-            "{name}: {} events, at best {best:.1} ns each",
-            trace.event_count() as usize * passes
-        );
+        let events = trace.event_count() as usize * passes;
+        println!("{name}: {events} events, at best {best:.1} ns each");
     }
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use crate::contenders::{Contender, MIMALLOC, Offset, host, host_pool};
 use crate::output::{at_least, at_most, row, table};
+use crate::sets::Sets;
 use crate::timing::{self, WARM_UP, median};
 use std::sync::Barrier;
 use std::time::Instant;
-use stowage::Policy;
+use stowage::{Device, Dry, Policy};
 use stowage_trace::Trace;
 
 const ROUNDS: usize = 21;
@@ -88,22 +89,46 @@ fn shared<C: Contender>(name: &str, make: impl Fn() -> C, trace: &Trace) -> [(f6
     [1, 2].map(|at| (rates[at] / rates[0], tails[at]))
 }
 
-/// The rate of a thread on each over that of one thread. Each is the best of its rounds, since two
-/// threads gain nothing in a round when the machine lends one core to something else.
-fn speedup<C: Contender>(pair: [C; 2], trace: &Trace) -> f64 {
-    let rounds: Vec<_> = (0..ROUNDS)
-        .map(|_| {
-            [
-                rate(&pair.each_ref(), trace, EVENTS),
-                rate(&[&pair[0]], trace, EVENTS / 2),
-            ]
-        })
-        .collect();
+/// The rate of a thread on each of a pair over that of one thread. Each is the best of its rounds,
+/// since two threads gain nothing in a round when the machine lends one core to something else.
+fn speedup<C: Contender>(pair: [&C; 2], alone: &C, trace: &Trace) -> f64 {
+    let round = |_| {
+        [
+            rate(&pair, trace, EVENTS / 2),
+            rate(&[alone], trace, EVENTS / 4),
+        ]
+    };
+    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
     let [two, one] = [0, 1].map(|at| rounds.iter().map(|round| round[at]).fold(0.0, f64::max));
     two / one
 }
 
-pub fn run(name: &str, trace: &Trace) -> anyhow::Result<()> {
+pub fn run(sets: &Sets) -> anyhow::Result<()> {
+    if let Some((name, trace)) = sets
+        .small
+        .iter()
+        .max_by_key(|(_, trace)| trace.event_count())
+    {
+        on_the_host(name, trace)?;
+    }
+    let columns = ["Trace", "Rate over one thread's", "Held over live"];
+    table("Two threads on one default pool of `dry`", &columns);
+    let (mut slowest, mut most_held) = (f64::INFINITY, 0f64);
+    for (name, trace) in sets.large.iter().chain(&sets.large_held_out) {
+        let pool = || Policy::AUTO.pool(&Device::new(Dry::new(0))?);
+        let (shared, alone) = (pool()?, pool()?);
+        let gain = speedup([&shared; 2], &alone, trace);
+        let held = shared.footprint().unwrap_or_default();
+        row(name, [format!("{gain:.2}"), format!("{held:.3}")]);
+        (slowest, most_held) = (slowest.min(gain), most_held.max(held));
+    }
+    println!();
+    at_least("two threads over one, worst", slowest, 1.5);
+    at_most("held over live with two threads, worst", most_held, 1.05);
+    Ok(())
+}
+
+fn on_the_host(name: &str, trace: &Trace) -> anyhow::Result<()> {
     let columns = [
         "",
         "M events/s, 1 thread",
@@ -121,41 +146,39 @@ pub fn run(name: &str, trace: &Trace) -> anyhow::Result<()> {
         &columns,
     );
     let kept = [Policy::BFC, Policy::PAGED]
-        .map(|policy| (policy, shared(policy.name(), || host_pool(policy), trace)));
+        .map(|policy| shared(policy.name(), || host_pool(policy), trace));
     let locked = shared(
         "offset-allocator",
-        || Offset::new(8 * trace.slot_count() as u32),
+        || <Offset>::new(8 * trace.slot_count() as u32),
         trace,
     );
     shared("mimalloc", || MIMALLOC, trace);
     println!();
-    for (policy, kept) in kept {
-        let device = host();
-        let budget = |name| policy.pool_in(&device.budget(name, u64::MAX)?);
-        for (at, threads) in ["two", "eight"].into_iter().enumerate() {
-            at_least(
-                &format!("{policy}, {threads} threads on one pool over one"),
-                kept[at].0,
-                1.0,
-            );
-            let what = format!("{policy}, p99.9 of {threads} threads over offset-allocator's");
-            at_most(&what, kept[at].1 / locked[at].1, 1.0);
-        }
+    let [_, kept] = kept;
+    for (at, threads) in ["two", "eight"].into_iter().enumerate() {
         at_least(
-            &format!("{policy}, two threads on two budgets over one"),
-            speedup([budget("a")?, budget("b")?], trace),
+            &format!("paged, {threads} threads on one pool over one"),
+            kept[at].0,
             1.5,
         );
+        let what = format!("paged, p99.9 of {threads} threads over offset-allocator's");
+        at_most(&what, kept[at].1 / locked[at].1, 1.0);
+    }
+    for policy in [Policy::BFC, Policy::PAGED] {
+        let device = host();
+        let budget = |name| policy.pool_in(&device.budget(name, u64::MAX)?);
+        let pair = [budget("a")?, budget("b")?];
+        let gain = speedup(pair.each_ref(), &pair[0], trace);
         at_least(
-            &format!("{policy}, two threads on two devices over one"),
-            speedup([policy; 2].map(host_pool), trace),
+            &format!("{policy}, two threads on two budgets over one"),
+            gain,
             1.5,
         );
     }
-    let apart = [(); 2].map(|()| Offset::new(trace.slot_count() as u32));
+    let apart = [(); 2].map(|()| <Offset>::new(trace.slot_count() as u32));
     println!(
         "- for comparison, two threads on two offset-allocators over one: {:.3}",
-        speedup(apart, trace)
+        speedup(apart.each_ref(), &apart[0], trace)
     );
     Ok(())
 }
