@@ -86,14 +86,14 @@ fn compare(set: &str, traces: &Traces, on_host: bool) -> Result<Vec<f64>> {
     table(&title, &[&ours[..], &PEERS, &rest].concat());
     let mut ratios = Vec::new();
     for (name, trace) in traces {
-        let [offset, range, xalloc, mimalloc] = peers_on(on_host, trace);
+        let [offset, range, xalloc, mut mimalloc] = peers_on(on_host, trace);
         let [auto, bfc] = [Policy::AUTO, Policy::BFC].map(|policy| Subject::new(policy, on_host));
         let [default, bfc, offset, range, xalloc] = race(
             [auto?.pass(trace), bfc?.pass(trace), offset, range, xalloc],
             21,
         );
-        // It has fewer turns, since its system calls take most of the benchmark's time.
-        let [mimalloc] = race([mimalloc], 1);
+        // It has few turns, since its system calls would take most of the benchmark's time.
+        let mimalloc = (0..2).map(|_| mimalloc()).fold(f64::INFINITY, f64::min);
         let ratio = default / offset.min(range).min(xalloc).min(mimalloc);
         let watched = Subject::new(Policy::AUTO, on_host)?;
         let passes: Vec<_> = (0..=WARM_UP).map(|_| watched.watch(trace)).collect();

@@ -44,6 +44,10 @@ unsafe impl Executor for Host {
         (info.alignment, info.region_alignment, info.synchronous) = (64, self.page_size, true);
         let mut paging = stowage_core::Paging::new(self.page_size);
         paging.preferred_page_size = crate::memory::HUGE_PAGE;
+        #[cfg(target_os = "linux")]
+        {
+            paging.address_space = crate::system::address_space();
+        }
         info.paging = Some(paging);
         info
     }

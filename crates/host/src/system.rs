@@ -29,6 +29,20 @@ pub(crate) fn linux_release() -> [u32; 2] {
     })
 }
 
+/// How many addresses the process may have: by its `ulimit -v`, and by where its stack lies.
+#[cfg(target_os = "linux")]
+pub(crate) fn address_space() -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: the pointer is to a local, which a failure leaves as it is.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    let stack = std::ptr::from_ref(&limit).addr() as u64;
+    #[allow(clippy::useless_conversion, reason = "it has 32 bits on some systems")]
+    stack.next_power_of_two().min(limit.rlim_cur.into())
+}
+
 #[cfg(unix)]
 fn page_size_and_physical_memory() -> (u64, u64) {
     // SAFETY: `sysconf` only reads.

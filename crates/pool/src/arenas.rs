@@ -6,7 +6,7 @@
 
 use crate::arena::{Arena, Refill, check, is_refusal};
 use crate::bfc::{Bfc, SMALL_REQUEST};
-use crate::paged::Paged;
+use crate::paged::{Paged, Slack};
 use crate::ranges::{MAX_NODES, NodeId};
 use once_cell::race::{OnceBox, OnceNonZeroUsize};
 use std::num::NonZeroUsize;
@@ -49,6 +49,7 @@ pub struct Arenas {
     meetings: [(AtomicUsize, AtomicUsize); MOST_ARENAS],
     /// How memory is mapped, unless the main policy is `bfc`.
     paged: Option<Paging>,
+    slack: Arc<Slack>,
     side: Side,
     /// Otherwise long-lived buffers and threads stay in the main arena, whose memory was set aside.
     may_spread: bool,
@@ -108,9 +109,11 @@ impl Arenas {
         } else {
             Side::Textures
         };
-        let main = Paged::new(&supply, paging);
+        let slack = Arc::<Slack>::default();
+        let main = Paged::new(&supply, paging, slack.clone());
         Ok(Self {
             paged: Some(paging),
+            slack,
             ..Self::new(supply, Member::new(main), side)
         })
     }
@@ -123,6 +126,7 @@ impl Arenas {
             routes: [const { AtomicU8::new(0) }; ROUTES],
             meetings: Default::default(),
             paged: None,
+            slack: Arc::default(),
             side,
             may_spread: true,
             supply,
@@ -195,7 +199,9 @@ impl Arenas {
         let make = || {
             self.end.fetch_max(number + 1, SeqCst);
             match &self.paged {
-                Some(paging) if !is_side(number) => Member::new(Paged::new(&self.supply, *paging)),
+                Some(paging) if !is_side(number) => {
+                    Member::new(Paged::new(&self.supply, *paging, self.slack.clone()))
+                }
                 _ => Member::new(Bfc::new(self.supply.clone())),
             }
         };

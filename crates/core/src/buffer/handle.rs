@@ -150,7 +150,8 @@ impl Buffer {
         RawBuffer {
             owner: this.owner,
             calls: this.calls,
-            block: this.block,
+            // Copied whole, a buffer that has just been made would stall on the stores that made it.
+            block: Block { ..this.block },
             notes: *this.notes.get_mut(),
         }
     }

@@ -46,6 +46,7 @@ pub struct DeviceCore {
     pub(super) callbacks: Callbacks,
     pub(crate) queue: Queue,
     pub page_store: PageStore,
+    pub(crate) reserved_bytes: AtomicU64,
     /// Dropped images over buffers, which hold no memory, and how many there have been.
     retired_images: (StreamQueue<ImageObject>, AtomicUsize),
     pub timelines: Timelines,
@@ -76,6 +77,7 @@ impl Device {
         let device_ledger = Arc::default();
         Ok(Self(Arc::new(DeviceCore {
             page_store: PageStore::new(&connection, &device_ledger),
+            reserved_bytes: AtomicU64::new(0),
             device_ledger,
             pinned_ledger: Arc::default(),
             budgets: Lock::default(),

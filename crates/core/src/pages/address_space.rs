@@ -5,6 +5,7 @@ use super::region::Region;
 use crate::device::Account;
 use crate::driver::{Error, ErrorKind, MAX_SIZE, Piece, Place, Refusal, Result, Size, Space};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Reserved addresses, of which only the mapped pieces are held and charged. Offsets and sizes
 /// are multiples of the device's page size. A call that fails changes nothing, unless it says so.
@@ -30,6 +31,7 @@ impl AddressSpace {
         let size = (size.clamp(1, 2 * MAX_SIZE)).next_multiple_of(paging.preferred_page_size);
         match connection.memory_call(|calls| calls.reserve(size)) {
             Ok(memory) => {
+                (account.core().reserved_bytes).fetch_add(size, Relaxed);
                 let region = Region::new(account, memory, size, Some(Mappings::default()));
                 if let Some(sleep_state) = &account.ledger.sleep_state {
                     sleep_state.add_reservation(Arc::downgrade(&region.0) as _);

@@ -81,7 +81,9 @@ unsafe fn free(
             false => (unmapped, connection.memory_call(|calls| calls.free(memory))),
         }
     };
-    if mappings.is_none() {
+    if mappings.is_some() {
+        (account.core().reserved_bytes).fetch_sub(size, Relaxed);
+    } else {
         account.ledger.give(size, 1);
         connection.note_progress();
         tracing::debug!(device = %connection.info, size, "released a region");

@@ -65,6 +65,11 @@ impl Supply {
         AddressSpace::reserve(&self.0, size)
     }
 
+    /// The addresses that all the device's pools have reserved.
+    pub fn reserved_on_device(&self) -> u64 {
+        self.0.core().reserved_bytes.load(Relaxed)
+    }
+
     /// How its memory can be mapped by page, if at all. This can be less than the device can do.
     pub fn paging(&self) -> Option<Paging> {
         self.0.paging()

@@ -26,7 +26,7 @@ pub struct Heap {
     round: u64,
     regions: Vec<Option<Region>>,
     vacant: Vec<u32>,
-    quick: QuickLists,
+    pub quick: QuickLists,
 }
 
 /// How hard a search tries.
@@ -70,24 +70,17 @@ impl Heap {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn take_from_own_lane(&mut self, rounded: u64, stream: StreamId) -> Option<NodeId> {
         let own = self.lanes.of(stream)?;
-        let free = match self.ranges.find(own.open.holes(), rounded) {
-            Some(hole) => hole,
-            None => (self.ranges.find(own.open.spares(), rounded))
-                .filter(|&spare| self.ranges.get(spare).size - rounded <= self.spare_excess)?,
-        };
-        let range = self.ranges.get(free);
-        if range.offset + rounded > range.readiness.backed_to || !self.ranges.has_unused_node() {
+        let mut lane = self.ranges.lane(own.open);
+        let free = lane.best_fit(rounded, self.spare_excess)?;
+        let range = lane.get(free);
+        if range.offset + rounded > range.readiness.backed_to || !lane.has_unused_node() {
             return None;
         }
-        if stream != StreamId::NONE {
-            own.pending = own
-                .pending
-                .saturating_sub(dirty_bytes(range, range.offset, rounded));
-        }
-        Some(self.ranges.cut(free, rounded))
+        own.pending = (own.pending).saturating_sub(dirty_bytes(range, range.offset, rounded));
+        Some(lane.cut(free, rounded))
     }
 
     #[inline(never)]
@@ -112,7 +105,7 @@ impl Heap {
         let is_near = |&spare: &NodeId| ranges.get(spare).size - size <= self.spare_excess;
         let free = best(Lane::holes).or_else(|| best(Lane::spares).filter(is_near))?;
         let range = ranges.get(free);
-        if range.offset + size > range.readiness.backed_to || !ranges.has_unused_node() {
+        if range.offset + size > range.readiness.backed_to {
             return None;
         }
         own.reuse(dirty_bytes(range, range.offset, size));
@@ -126,17 +119,14 @@ impl Heap {
     /// The fast path: takes a block's node back.
     #[inline(always)]
     pub fn put(&mut self, node: NodeId, stream: StreamId) {
-        if self
-            .quick
-            .push(self.ranges.get(node).size, stream, node)
-            .is_none()
-        {
-            self.put_dirty(node, stream);
+        match self.quick.push(self.ranges.get(node).size, stream, node) {
+            None => put_dirty(&mut self.ranges, &mut self.lanes, node, stream),
+            Some(()) if self.quick.are_full() => self.flush(),
+            Some(()) => {}
         }
     }
 
     /// Frees a used node that `stream` may still have work on.
-    #[inline(never)]
     pub fn put_dirty(&mut self, node: NodeId, stream: StreamId) {
         put_dirty(&mut self.ranges, &mut self.lanes, node, stream);
     }
@@ -170,6 +160,7 @@ impl Heap {
     }
 
     /// Coalesces the quick lists. Whatever seals lanes or calls a request unserved does this first.
+    #[inline(never)]
     pub fn flush(&mut self) {
         let stream = self.quick.stream;
         (self.quick).drain(|node| put_dirty(&mut self.ranges, &mut self.lanes, node, stream));
@@ -294,14 +285,16 @@ impl Heap {
         of_streams.flatten().chain([self.lanes.clean()])
     }
 
+    pub fn all_lists(&self) -> impl Iterator<Item = List> {
+        (self.all_lanes()).flat_map(|lane| [lane.holes(), lane.spares()])
+    }
+
     /// A sample of the largest free ranges.
     pub fn largest(&self) -> impl Iterator<Item = &Node> {
-        (self
-            .all_lanes()
-            .flat_map(|lane| [lane.holes(), lane.spares()]))
-        .flat_map(|list| self.ranges.largest_first(list).take(SAMPLE))
-        .chain(self.quick.nodes().last())
-        .map(|node| self.ranges.get(node))
+        self.all_lists()
+            .flat_map(|list| self.ranges.largest_first(list).take(SAMPLE))
+            .chain(self.quick.nodes().last())
+            .map(|node| self.ranges.get(node))
     }
 
     /// Every range. `parts` gives the offsets and sizes of what is backed in a node.
@@ -359,7 +352,8 @@ fn put_dirty(ranges: &mut Ranges, lanes: &mut Lanes, node: NodeId, stream: Strea
     let own = lanes.open(ranges, stream);
     let range = ranges.get(node);
     own.pending += range.size;
-    ranges.free(own.open, node, Readiness::dirty_to(range.end()));
+    let readiness = Readiness::dirty_to(range.end());
+    ranges.lane(own.open).free(node, readiness);
 }
 
 /// How many of the `size` bytes at `offset` in a free range a stream may have work on.

@@ -84,6 +84,7 @@ impl<S> SharedHeap<S> {
                     "a pool has at most 2^26 ranges",
                 ));
             }
+            heap.quick.scale_to(need.peak_live_bytes);
             heap.lanes.open(&mut heap.ranges, need.stream);
             if heap.is_time_to_settle() {
                 return Ok((None, true));

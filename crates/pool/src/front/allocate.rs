@@ -34,21 +34,23 @@ pub(super) fn allocate(pool: &Arc<Shared>, request: Request<'_>) -> Result<Buffe
         && !request.zeroed
         && !request.for_textures;
     let mut token = 0;
-    if let Some(stream) = stream.filter(|_| is_plain)
+    let raw = if let Some(stream) = stream.filter(|_| is_plain)
         && let Some((region, offset)) = take(
             pool,
             request.size,
             (stream, request.long_lived),
             request.name,
             &mut token,
-        )
-    {
+        ) {
         let block = Block::in_region(region, offset, request.size, token).with_stream(stream);
         // SAFETY: the block has just been counted, and so keeps the pool alive.
-        return Ok(unsafe { Buffer::with_owner(Arc::as_ptr(pool), block) });
-    }
-    // Only a copy has its address taken, so that the request need not be in memory otherwise.
-    allocate_slow(pool, &Request { ..request }, &|| false)
+        unsafe { Buffer::with_owner(Arc::as_ptr(pool), block) }.into_raw()
+    } else {
+        // Only a copy has its address taken, so that the request need not be in memory otherwise.
+        allocate_slow(pool, &Request { ..request }, &|| false)?.into_raw()
+    };
+    // SAFETY: it is the buffer of a moment ago. As plain data it has stayed in registers.
+    Ok(unsafe { Buffer::from_raw(raw) })
 }
 
 /// The fast path: one hold of an arena's lock. It returns the block's place in registers.

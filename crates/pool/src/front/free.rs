@@ -5,7 +5,6 @@ use super::observer::Event;
 use super::shared::{Remarks, Shared, Source};
 use crate::arena::{Arena, Contents};
 use crate::arenas::parts_of;
-use std::sync::Arc;
 use std::time::Duration;
 use stowage_core::internal::{Notes, Owner};
 use stowage_core::{Block, Result, StreamId};
@@ -15,29 +14,25 @@ impl Owner for Shared {
     unsafe fn take_back(this: *const Self, block: &Block, notes: Option<Box<Notes>>) -> Result<()> {
         // SAFETY: the buffer keeps the pool alive until its free has ended.
         let pool = unsafe { &*this };
-        let (arena, node) = (pool.arena_of(block), parts_of(block.token()).1);
-        let result = if notes.is_none() && pool.fast_arenas().is_some() {
-            let mut guard = arena.contents.lock();
-            let contents = &mut *guard;
-            let label = contents.heap.ranges.replace_label(node, 0);
-            begin_free(arena, contents, label, block.size());
-            contents.heap.put(node, block.stream());
-            if pool.exceeded_bound().is_none() && contents.keep_alive.is_none() {
-                arena.counts.end_free();
-                return Ok(());
-            }
-            Ok(())
-        } else {
+        if notes.is_some() || pool.fast_arenas().is_none() {
             // SAFETY: the caller's promise.
-            unsafe { free_slow(pool, block, notes) }
-        };
-        let result = result.and(pool.keep_max_idle());
-        let mut contents = arena.contents.lock();
-        let keep_alive = end_free(arena, &mut contents);
-        // The pool may end with the second, so nothing of it is used afterwards.
-        drop(contents);
-        drop(keep_alive);
-        result
+            return unsafe { end_free(this, block, free_slow(pool, block, notes)) };
+        }
+        // It is `None`, which the compiler would otherwise look at again.
+        std::mem::forget(notes);
+        let (arena, node) = (pool.arena_of(block), parts_of(block.token()).1);
+        let mut guard = arena.contents.lock();
+        let contents = &mut *guard;
+        let label = contents.heap.ranges.replace_label(node, 0);
+        begin_free(arena, contents, label, block.size());
+        contents.heap.put(node, block.stream());
+        if contents.keep_alive.is_none() && pool.is_surely_within_max_idle() {
+            arena.counts.end_free();
+            return Ok(());
+        }
+        drop(guard);
+        // SAFETY: the free has begun.
+        unsafe { end_free(this, block, Ok(())) }
     }
 
     fn note_use(&self, id: u64, stream: StreamId) {
@@ -53,10 +48,21 @@ fn begin_free(arena: &Arena, contents: &mut Contents, label: u32, size: u64) {
     }
 }
 
-/// Returns the arena's hold on a pool that has no handle left, if this was its last buffer.
-fn end_free(arena: &Arena, contents: &mut Contents) -> Option<Arc<dyn Send + Sync>> {
+/// Keeps `max_idle`, and ends the pool if it has no handle left and this was its last buffer.
+///
+/// # Safety
+/// The block's free has begun, and nothing of the pool is used afterwards.
+#[inline(never)]
+unsafe fn end_free(pool: *const Shared, block: &Block, freed: Result<()>) -> Result<()> {
+    // SAFETY: the pool is alive until the free has been counted.
+    let pool = unsafe { &*pool };
+    let (result, arena) = (freed.and(pool.keep_max_idle()), pool.arena_of(block));
+    let mut contents = arena.contents.lock();
     arena.counts.end_free();
-    contents.keep_alive.take_if(|_| !arena.counts.has_buffers())
+    let keep_alive = contents.keep_alive.take_if(|_| !arena.counts.has_buffers());
+    drop(contents);
+    drop(keep_alive);
+    result
 }
 
 /// # Safety

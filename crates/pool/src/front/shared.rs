@@ -272,24 +272,28 @@ impl Shared {
         trimmed.and(self.supply.device().empty_page_store())
     }
 
-    /// What the `max_idle` option lets the pool hold, if it holds more.
+    /// A quick test that nearly every free passes.
     #[inline(always)]
-    pub(super) fn exceeded_bound(&self) -> Option<u64> {
-        let max_idle = self.options.max_idle?;
-        let held = self.held_bytes() + self.account().stored_bytes();
-        // Nearly every call ends here.
-        if held <= self.main_arena.counts.live_bytes().saturating_add(max_idle) {
-            return None;
-        }
+    pub(super) fn is_surely_within_max_idle(&self) -> bool {
+        self.options.max_idle.is_none_or(|max_idle| {
+            let held = self.held_bytes() + self.account().stored_bytes();
+            held <= self.main_arena.counts.live_bytes().saturating_add(max_idle)
+        })
+    }
+
+    /// Trims the pool if it has the `max_idle` option, and holds more than that allows.
+    pub fn keep_max_idle(&self) -> Result<()> {
+        let Some(max_idle) = self.options.max_idle else {
+            return Ok(());
+        };
         let growable = self
             .growables_if_any()
             .map(|memory| memory.activity().live_bytes);
-        Some((self.live_bytes() + growable.unwrap_or(0)).saturating_add(max_idle))
-            .filter(|&bound| held > bound)
-    }
-
-    pub fn keep_max_idle(&self) -> Result<()> {
-        (self.exceeded_bound()).map_or(Ok(()), |bound| self.trim_to(bound, Duration::ZERO))
+        let bound = (self.live_bytes() + growable.unwrap_or(0)).saturating_add(max_idle);
+        match self.held_bytes() + self.account().stored_bytes() > bound {
+            true => self.trim_to(bound, Duration::ZERO),
+            false => Ok(()),
+        }
     }
 
     pub fn stats(&self) -> Stats {

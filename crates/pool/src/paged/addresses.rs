@@ -1,14 +1,16 @@
-//! The pool's reservations of addresses, which follow its limit and grow on demand.
+//! The pool's reservations of addresses, which follow its limit.
 
 use crate::arena::is_refusal;
 use std::sync::Arc;
 use stowage_core::{AddressSpace, Result, Supply};
 
-/// The first reservation, unless twice the limit is less. Each later one doubles the total.
-const FIRST_RESERVATION: u64 = 1 << 30;
-/// Where the device has few addresses, a reservation takes at most this share of them for later
-/// requests, so that other pools and growable buffers find some too.
+/// Addresses cost nothing, but are shared with other pools and with the program. So all pools
+/// together keep at most this share of them for later requests, and each the same share of the rest.
 const SHARE_OF_ADDRESSES: u64 = 8;
+/// What a pool may keep however many others there are.
+const MODEST_RESERVATION: u64 = 1 << 30;
+/// What a process has on the usual 64-bit systems.
+const MOST_ADDRESSES: u64 = 1 << 47;
 
 /// By the slot of its region in the heap.
 #[derive(Default, Clone)]
@@ -29,14 +31,17 @@ impl Spaces {
     }
 
     /// Reserves a stretch of at least `least` bytes, and less of the rest if addresses are scarce.
+    ///
+    /// Free ranges do not coalesce across reservations, so the first is meant to be the only one.
+    /// Where it is not, each later one doubles the total.
     pub fn reserve(&self, supply: &Supply, least: u64) -> Result<AddressSpace> {
-        let first = (supply.limit()).map_or(FIRST_RESERVATION, |limit| {
-            FIRST_RESERVATION.min(limit.saturating_mul(2))
-        });
-        let reserved = (self.0.iter().flatten().map(|space| space.region().size())).sum::<u64>();
+        let memory = (supply.device().info().total_memory).min(supply.limit().unwrap_or(u64::MAX));
         let addresses = supply.paging().map_or(0, |paging| paging.address_space);
-        let most = (addresses / SHARE_OF_ADDRESSES).max(least);
-        let mut size = (2 * least).max(reserved).max(first).min(most);
+        let most = addresses.min(MOST_ADDRESSES) / SHARE_OF_ADDRESSES;
+        let own = most.saturating_sub(supply.reserved_on_device()) / SHARE_OF_ADDRESSES;
+        let first = memory.saturating_mul(2).min(own.max(MODEST_RESERVATION));
+        let reserved = (self.0.iter().flatten().map(|space| space.region().size())).sum::<u64>();
+        let mut size = (2 * least).max(reserved).max(first).min(most.max(least));
         loop {
             let space = supply.reserve(size);
             if !is_refusal(&space) || size == least {

@@ -1,86 +1,99 @@
-//! Carries a plan out. Its ranges are out of the heap meanwhile, so no other thread touches them.
+//! Carries a plan out. Its window is out of the heap meanwhile, and the slots that it changes are
+//! busy, so no other thread touches them.
 
 use super::addresses::Spaces;
-use super::idle::IdleIndex;
+use super::marks::Marks;
 use super::plan::{Plan, Step};
-use super::table::{Address, Table};
+use super::table::{Address, Role, Table};
 use crate::arena::{Heap, is_refusal};
 use crate::ranges::{NodeId, Readiness};
 use std::sync::Arc;
-use stowage_core::{AddressSpace, Error, ErrorKind, Mark, Paging, Result, StreamId};
+use stowage_core::{AddressSpace, Error, ErrorKind, Mark, Result, StreamId};
 
 /// What the paged pool keeps beside its heap.
 #[derive(Default)]
 pub struct Pages {
     pub table: Table,
-    pub idle: IdleIndex,
     /// Replaced as a whole, so that a claim can use it outside the lock.
     pub spaces: Arc<Spaces>,
+    pub passed: Marks,
+    pub plans: u64,
 }
 
 pub struct Claim {
     pub plan: Plan,
-    paging: Paging,
+    aliasing: bool,
     stream: StreamId,
+    /// The work that may still touch the pieces at their old homes.
+    pub left_behind: Option<Mark>,
     spaces: Arc<Spaces>,
-    /// Used nodes, and whether the stream may have work on each.
+    /// A used node, and whether the stream may have work on it.
     window: Option<(NodeId, bool)>,
-    donors: Vec<(NodeId, bool)>,
+    /// For each step that has a slot, what that was before it became busy.
+    roles: Vec<Role>,
     /// How many of the steps have been taken.
     done: usize,
     /// A step has failed in the driver, for another reason than lack of memory.
     is_doubtful: bool,
 }
 
+impl Step {
+    /// The slot that it takes away, or moves a piece from.
+    fn slot(self) -> Option<Address> {
+        match self {
+            Self::Unalias(at, _) | Self::Release(at, _) | Self::Move(at, ..) => Some(at),
+            Self::Create(..) => None,
+        }
+    }
+}
+
 impl Claim {
-    /// Takes the plan's donors out of the heap, and its window out of `free`.
+    /// Takes the plan's window out of the heap, and makes its returns. `mark` is of the stream.
     pub fn new(
         heap: &mut Heap,
         pages: &mut Pages,
         plan: Plan,
-        free: Option<NodeId>,
-        paging: Paging,
-        stream: StreamId,
+        aliasing: bool,
+        (stream, mark): (StreamId, Mark),
     ) -> Self {
-        let (start, end) = plan.window;
-        let window = free.map(|free| {
-            let is_dirty = !heap.is_clean(heap.ranges.get(free), start)
-                || plan.donors.iter().any(|donor| !donor.is_clean);
-            (heap.ranges.carve(free, start, end - start), is_dirty)
-        });
-        let mut donors = Vec::new();
-        let mut pieces = &plan.donors[..];
-        while let Some(highest) = pieces.first() {
-            pages.idle.update(heap, &pages.table, paging.page_size);
-            let Some((free, _)) = pages.idle.find(heap, highest.home, highest.size) else {
-                unreachable!("the plan was made under this hold of the lock");
-            };
-            // The pieces that lie right below it in the same range are taken along.
-            let (mut start, floor) = (highest.home.1 + highest.size, heap.ranges.get(free).offset);
-            while let Some(piece) = pieces.first().filter(|piece| {
-                let is_next = (piece.home.0, piece.home.1 + piece.size) == (highest.home.0, start);
-                is_next && piece.home.1 >= floor && piece.is_clean == highest.is_clean
-            }) {
-                (start, pieces) = (piece.home.1, &pieces[1..]);
-            }
-            let size = highest.home.1 + highest.size - start;
-            donors.push((heap.ranges.carve(free, start, size), !highest.is_clean));
+        let left_behind = plan
+            .donors
+            .iter()
+            .any(|donor| !donor.is_clean)
+            .then_some(mark);
+        let ((start, end), table) = (plan.window, &mut pages.table);
+        let is_dirty = |free| left_behind.is_some() || !heap.is_clean(heap.ranges.get(free), start);
+        let window = plan.free.map(|free| (free, is_dirty(free)));
+        for donor in &plan.donors {
+            // The clean end of a range must not start in the middle of a page that has no memory.
+            let clean_from = (donor.home.1 + donor.size) * u64::from(!donor.is_clean);
+            heap.ranges.worsen(
+                donor.node,
+                Readiness {
+                    backed_to: donor.home.1,
+                    clean_from,
+                },
+            );
         }
-        set_going(&mut pages.table, &plan.steps, true);
+        for &(from, to) in &plan.returns {
+            table.set_role(from, Role::Alias(left_behind));
+            table.set_role(to, Role::Home);
+        }
+        let slots = plan.steps.iter().filter_map(|step| step.slot());
         Self {
+            roles: slots
+                .map(|at| table.set_role(at, Role::Busy).role)
+                .collect(),
+            window: window
+                .map(|(free, is_dirty)| (heap.ranges.carve(free, start, end - start), is_dirty)),
             plan,
-            paging,
+            aliasing,
             stream,
+            left_behind,
             spaces: pages.spaces.clone(),
-            window,
-            donors,
             done: 0,
             is_doubtful: false,
         }
-    }
-
-    pub fn has_dirty_donors(&self) -> bool {
-        self.donors.iter().any(|donor| donor.1)
     }
 
     /// The step that failed.
@@ -125,7 +138,7 @@ impl Claim {
                     }
                     Step::Move(from, to, size) => {
                         let (count, target) = (self.run_length(), (space(to)?, to.1));
-                        match self.paging.aliasing {
+                        match self.aliasing {
                             true => space(from)?.alias(from.1, target, size * count as u64)?,
                             false => space(from)?.move_to(from.1, target, size * count as u64)?,
                         }
@@ -143,7 +156,6 @@ impl Claim {
                         space(at)?.map(&new.collect::<Vec<_>>(), |_| self.done += 1)?;
                         continue;
                     }
-                    Step::Return(..) => {}
                 }
             }
             self.done += 1;
@@ -151,36 +163,30 @@ impl Claim {
         Ok(())
     }
 
-    /// Enters what was done, and puts the ranges back, all but the `block` if every step was taken.
-    /// `mark` is of the stream, from after the claim was made.
-    pub fn finish(
-        &self,
-        heap: &mut Heap,
-        pages: &mut Pages,
-        mark: Mark,
-        block: (u64, u64),
-    ) -> Option<NodeId> {
-        let table = &mut pages.table;
-        let left_by = self
-            .has_dirty_donors()
-            .then(|| table.begin_move(self.stream, mark));
+    /// Enters what was done, and puts the window back, all but the block if every step was taken.
+    pub fn finish(&self, heap: &mut Heap, table: &mut Table) -> Option<NodeId> {
         let (done, undone) = self.plan.steps.split_at(self.done);
-        set_going(table, undone, false);
-        for &step in done {
-            match step {
-                Step::Unalias(at, _) => table.remove_alias(at),
-                Step::Release(at, _) => table.remove_piece(at),
-                Step::Move(from, to, _) if !self.paging.aliasing => table.relocate(from, to),
-                Step::Move(from, to, _) | Step::Return(from, to) => table.rehome(from, to, left_by),
-                Step::Create(at, size) => table.add_piece(at, size),
+        for (step, &role) in undone.iter().zip(self.roles.iter().skip(self.done)) {
+            if let Some(at) = step.slot() {
+                table.set_role(at, role);
             }
         }
-        for &(donor, is_dirty) in &self.donors {
-            self.put_back(heap, table, donor, is_dirty);
+        for &step in done {
+            match step {
+                Step::Unalias(at, _) | Step::Release(at, _) => table.remove(at),
+                Step::Move(from, to, size) => {
+                    let piece = table.set_role(from, Role::Alias(self.left_behind)).piece;
+                    table.add_home(to, size, Some(piece));
+                    if !self.aliasing {
+                        table.remove(from);
+                    }
+                }
+                Step::Create(at, size) => table.add_home(at, size, None),
+            }
         }
         let (window, is_dirty) = self.window?;
         let (start, end) = match self.failed_step() {
-            None => block,
+            None => self.plan.block,
             // The addresses may be spoiled, so they stay out of the heap for good.
             Some(Step::Move(_, at, size) | Step::Create(at, size)) if self.is_doubtful => {
                 (at.1, at.1 + size * self.run_length() as u64)
@@ -199,8 +205,9 @@ impl Claim {
         };
         // Past the block there are only the pieces that have just come, and new ones are clean.
         // But a piece that two streams share is never idle for either, if they are kept apart.
-        let is_rest_dirty =
-            heap.keeps_streams_apart || self.has_dirty_donors() || is_dirty && !undone.is_empty();
+        let is_rest_dirty = heap.keeps_streams_apart
+            || self.left_behind.is_some()
+            || is_dirty && !undone.is_empty();
         for rest in before.into_iter().chain(after) {
             self.put_back(heap, table, rest, is_rest_dirty);
         }
@@ -210,30 +217,18 @@ impl Claim {
         if is_dirty {
             heap.note_reuse(self.stream, (end - start).saturating_sub(self.plan.created));
         }
-        heap.refresh_after(node, |free| backed_to(table, free));
+        heap.refresh_after(node, |free| {
+            table.backed_to((free.region, free.offset), free.end())
+        });
         Some(node)
     }
 
     fn put_back(&self, heap: &mut Heap, table: &Table, node: NodeId, is_dirty: bool) {
         let range = heap.ranges.get(node);
         let readiness = Readiness {
-            backed_to: backed_to(table, range),
+            backed_to: table.backed_to((range.region, range.offset), range.end()),
             clean_from: if is_dirty { range.end() } else { 0 },
         };
         heap.put_back(node, self.stream, readiness);
-    }
-}
-
-fn backed_to(table: &Table, range: &crate::ranges::Node) -> u64 {
-    Some(table.backed_to((range.region, range.offset), range.end()))
-        .filter(|&to| to < range.end())
-        .unwrap_or(u64::MAX)
-}
-
-fn set_going(table: &mut Table, steps: &[Step], is_going: bool) {
-    for step in steps {
-        if let Step::Unalias(address, _) = *step {
-            table.set_going(address, is_going);
-        }
     }
 }

@@ -1,93 +1,88 @@
-//! Finds the pieces that lie wholly in free ranges, without looking at the ranges that have none.
+//! Finds the pieces that lie wholly in free ranges.
 
-use super::table::{Address, Table};
+use super::table::{Address, Role, Table};
 use crate::arena::Heap;
 use crate::ranges::{Lane, Node, NodeId};
-use foldhash::HashMap;
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
 
-/// Every free range with a whole piece in it, and some that once were such ranges.
-#[derive(Default)]
-pub struct IdleIndex {
-    /// A range keeps its end and its id when blocks are cut from it.
-    by_end: BTreeMap<Address, NodeId>,
-    ends: HashMap<NodeId, Address>,
-}
+/// How many of a list's free ranges that are smaller than the largest piece a quick search looks at.
+const SMALL_RANGES: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct IdlePiece {
     pub home: Address,
     pub size: u64,
-    pub is_clean: bool,
+    pub number: usize,
+    /// The free range that it lies in, and that range's lane.
+    pub node: NodeId,
     pub lane: Option<Lane>,
+    pub is_clean: bool,
 }
 
-fn pieces_in<'a>(table: &'a Table, free: &'a Node) -> impl Iterator<Item = (u64, u64)> {
-    (table.homes_in((free.region, free.offset), free.end()))
-        .filter(|&(offset, size)| free.offset <= offset && offset + size <= free.end())
-}
-
-fn idle_piece(heap: &Heap, free: &Node, (offset, size): (u64, u64)) -> IdlePiece {
-    IdlePiece {
-        home: (free.region, offset),
-        size,
-        is_clean: heap.is_clean(free, offset),
-        lane: free.lane(),
-    }
-}
-
-impl IdleIndex {
-    /// Takes in the heap's changes. `page` is the smallest that a piece can be.
-    pub fn update(&mut self, heap: &mut Heap, table: &Table, page: u64) {
-        for node in heap.ranges.take_changed() {
-            if let Some(end) = self
-                .ends
-                .remove(&node)
-                .filter(|end| self.by_end.get(end) == Some(&node))
-            {
-                self.by_end.remove(&end);
-            }
-            if let Some(free) = heap
-                .ranges
-                .get_if_free(node)
-                .filter(|free| free.size >= page)
-                && pieces_in(table, free).next().is_some()
-            {
-                self.by_end.insert((free.region, free.end()), node);
-                self.ends.insert(node, (free.region, free.end()));
-            }
-        }
-    }
-
-    /// Gives the idle pieces to `visit`, from the highest address down, while it returns true.
-    pub fn visit(&mut self, heap: &Heap, table: &Table, mut visit: impl FnMut(IdlePiece) -> bool) {
-        let mut spent = Vec::new();
-        'ranges: for (&end, &node) in self.by_end.iter().rev() {
-            spent.push(end);
-            if let Some(free) = still_free(heap, end, node) {
-                for piece in pieces_in(table, free) {
-                    spent.pop_if(|last| *last == end);
-                    if !visit(idle_piece(heap, free, piece)) {
-                        break 'ranges;
-                    }
-                }
-            }
-        }
-        spent.iter().for_each(|end| _ = self.by_end.remove(end));
-    }
-
-    /// The piece of this home and size, with the free range that it lies in, if it is idle.
-    pub fn find(&self, heap: &Heap, home: Address, size: u64) -> Option<(NodeId, IdlePiece)> {
-        let mut later = self.by_end.range((Excluded(home), Unbounded));
-        let (node, free) =
-            later.find_map(|(&end, &node)| Some((node, still_free(heap, end, node)?)))?;
+impl IdlePiece {
+    fn within(heap: &Heap, node: NodeId, home: Address, size: u64, number: usize) -> Option<Self> {
+        let free = heap.ranges.get(node);
         let is_inside =
             free.region == home.0 && free.offset <= home.1 && home.1 + size <= free.end();
-        is_inside.then(|| (node, idle_piece(heap, free, (home.1, size))))
+        is_inside.then(|| Self {
+            home,
+            size,
+            number,
+            node,
+            lane: free.lane(),
+            is_clean: heap.is_clean(free, home.1),
+        })
     }
-}
 
-fn still_free(heap: &Heap, end: Address, node: NodeId) -> Option<&Node> {
-    (heap.ranges.get_if_free(node)).filter(|free| (free.region, free.end()) == end)
+    /// The piece of a number and size, if it is idle. It is looked for first in the free range `near`.
+    pub fn find(
+        heap: &Heap,
+        table: &Table,
+        number: usize,
+        size: u64,
+        near: NodeId,
+    ) -> Option<Self> {
+        let piece = Some(table.pieces[number]).filter(|piece| piece.busy_slots == 0)?;
+        let within = |node| Self::within(heap, node, piece.home, size, number);
+        within(near).or_else(|| {
+            let mut lists = heap.all_lists();
+            lists.find_map(|list| {
+                heap.ranges
+                    .at_least(list, size, usize::MAX)
+                    .find_map(within)
+            })
+        })
+    }
+
+    /// All of them, or at least the large ones, from the highest address down.
+    pub fn all(heap: &Heap, table: &Table, is_thorough: bool) -> Vec<Self> {
+        let (mut pieces, smallest) = (Vec::new(), table.sizes & table.sizes.wrapping_neg());
+        for list in heap.all_lists() {
+            let mut small_ranges = 0;
+            for node in heap.ranges.largest_first(list) {
+                let &Node {
+                    region,
+                    offset,
+                    size,
+                    ..
+                } = heap.ranges.get(node);
+                small_ranges += usize::from(!is_thorough && size < table.sizes / 2);
+                // Within a bin, ranges are in no order.
+                if size < smallest / 2 || small_ranges > SMALL_RANGES {
+                    break;
+                }
+                let slots = table
+                    .from((region, offset))
+                    .iter()
+                    .take_while(|slot| slot.offset < offset + size);
+                let homes = slots.filter(|slot| {
+                    slot.role == Role::Home && table.pieces[slot.piece].busy_slots == 0
+                });
+                pieces.extend(homes.filter_map(|slot| {
+                    Self::within(heap, node, (region, slot.offset), slot.size, slot.piece)
+                }));
+            }
+        }
+        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.home));
+        pieces
+    }
 }

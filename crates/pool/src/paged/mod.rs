@@ -4,16 +4,17 @@
 //! has none, idle *pieces* are moved there from other free ranges, or new ones are made. So the pool
 //! holds little more than the pieces that its live buffers touch.
 //!
-//! A move is planned and its ranges are claimed under the lock, the driver is called outside it,
+//! A move is planned and its places are claimed under the lock, the driver is called outside it,
 //! and the result is entered under the lock again.
 
 mod addresses;
 mod claim;
 mod idle;
-mod place;
+mod marks;
 mod plan;
 mod policy;
 mod rules;
 mod table;
 
 pub use policy::Paged;
+pub use rules::Slack;

@@ -1,15 +1,12 @@
-//! Works out the driver calls that would put memory behind a block. It changes nothing.
+//! Works out where a block goes, and the driver calls that would put memory behind it.
 
-use super::idle::{IdleIndex, IdlePiece};
-use super::table::{Address, Table};
-use crate::arena::Heap;
-use crate::ranges::{Lane, Node};
-use stowage_core::Paging;
-
-/// How many idle pieces are looked at for one of the right size, beyond those that are needed.
-const EXTRA_DONORS: usize = 32;
-/// A plan starts with room for this many, since growing its lists took a twentieth of a move's time.
-const USUAL_STEPS: usize = 16;
+use super::idle::IdlePiece;
+use super::marks::Marks;
+use super::table::{Address, Role, Slot, Table};
+use crate::arena::{Effort, Heap};
+use crate::ranges::{Lane, NodeId};
+use std::cmp::Ordering;
+use stowage_core::{Mark, Need, Paging};
 
 /// The steps are in this order, so that addresses and bytes are free before they are needed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,17 +16,20 @@ pub enum Step {
     /// From, to, size: the old mapping stays as an alias if the device can do that.
     Move(Address, Address, u64),
     Create(Address, u64),
-    /// From, to: an alias becomes the piece's home again, with no driver call.
-    Return(Address, Address),
 }
 
 #[derive(Default)]
 pub struct Plan {
-    pub steps: Vec<Step>,
-    /// The idle pieces that it moves or releases.
-    pub donors: Vec<IdlePiece>,
+    /// The free range, and the start and end of the block in it.
+    pub free: Option<NodeId>,
+    pub block: (u64, u64),
     /// The block, and the rest of the new homes that it reaches into.
     pub window: (u64, u64),
+    /// From, to: aliases that become their pieces' homes again, with no driver call.
+    pub returns: Vec<(Address, Address)>,
+    pub steps: Vec<Step>,
+    /// The idle pieces that it returns, moves or releases.
+    pub donors: Vec<IdlePiece>,
     pub created: u64,
     pub released: u64,
     /// It takes more than was allowed, while idle pieces are waiting for some stream.
@@ -48,199 +48,215 @@ pub struct Terms {
     /// Idle pieces will not become clean, so small ones cannot make way for large ones.
     pub pieces_stay_dirty: bool,
     pub may_release: bool,
-    pub may_call_driver: bool,
     /// The lanes of the request's stream.
     pub lanes: [Lane; 3],
 }
 
-/// An alias with unfinished work is in the way, up to this offset.
-pub struct Blocked(pub u64);
+enum Obstacle {
+    /// Up to this offset, the addresses cannot be used now.
+    Until(u64),
+    /// The driver must be asked whether the work at an alias has finished.
+    Unknown(Mark),
+}
 
 pub struct Planner<'a> {
     pub heap: &'a Heap,
-    pub table: &'a Table,
-    pub idle: &'a mut IdleIndex,
+    pub table: &'a mut Table,
     pub terms: Terms,
+    /// The last that are known to have passed, and the first that are known not to have.
+    pub passed: &'a Marks,
+    pub unpassed: &'a Marks,
+    /// The number of the last plan.
+    pub plans: &'a mut u64,
 }
 
 impl Planner<'_> {
-    /// Plans for the block from `start` to `end` in a free range. It gives nothing only if the plan
-    /// would call the driver, and the terms forbid that.
-    pub fn plan(&mut self, free: &Node, start: u64, end: u64) -> Result<Option<Plan>, Blocked> {
-        let mut plan = Plan {
-            steps: Vec::with_capacity(USUAL_STEPS),
-            donors: Vec::with_capacity(USUAL_STEPS),
-            window: (start, end),
-            ..Plan::default()
+    /// Plans for the range that fits best or, when memory is short, for the one that takes the
+    /// least. The error is a mark to ask the driver about first.
+    pub fn place(&mut self, need: &Need<'_>) -> Result<Option<Plan>, Mark> {
+        let effort = if self.terms.is_tight {
+            Effort::LastResort
+        } else {
+            Effort::Usual
         };
-        let slots = self.lay_out(&mut plan, free, start, end)?;
-        if !(slots.is_empty() || self.terms.may_call_driver) {
-            return Ok(None);
+        let mut best: Option<Plan> = None;
+        for free in self.heap.candidates(need, effort) {
+            let Some(plan) = self.first_place_in(free, need)? else {
+                continue;
+            };
+            if !self.terms.is_tight || plan.growth() == 0 {
+                return Ok(Some(plan));
+            }
+            best = best
+                .filter(|best| best.growth() <= plan.growth())
+                .or(Some(plan));
         }
-        self.fill(&mut plan, &slots, (free.region, start), end);
-        plan.steps.sort_unstable();
-        plan.steps.dedup();
-        Ok(Some(plan))
+        Ok(best)
     }
 
-    /// Plans to release clean pieces of at least `bytes` in all. It also says whether others are
-    /// waiting for some stream.
-    pub fn release(heap: &Heap, table: &Table, idle: &mut IdleIndex, bytes: u64) -> Plan {
-        let mut plan = Plan::default();
-        idle.visit(heap, table, |piece| {
-            plan.could_wait |= !piece.is_clean;
-            release(&mut plan, table, piece);
-            plan.released < bytes
-        });
-        plan.steps.sort_unstable();
-        plan
+    fn first_place_in(&mut self, free: NodeId, need: &Need<'_>) -> Result<Option<Plan>, Mark> {
+        let (range, size) = (self.heap.ranges.get(free), self.heap.rounded(need.size));
+        let mut from = range.offset;
+        loop {
+            let start = from + self.heap.padding_at(range.region, from, need.alignment);
+            if start + size > range.end() {
+                return Ok(None);
+            }
+            let block = (start, start + size);
+            let mut plan = Plan {
+                free: Some(free),
+                block,
+                window: block,
+                ..Plan::default()
+            };
+            *self.plans += 1;
+            match self.lay_out(&mut plan, free) {
+                Ok(homes) => {
+                    self.fill(&mut plan, &homes, range.region);
+                    return Ok(Some(plan));
+                }
+                Err(Obstacle::Until(end)) => from = end,
+                Err(Obstacle::Unknown(mark)) => return Err(mark),
+            }
+        }
     }
 
     /// Divides what is not backed into homes for pieces. Each is a power of two at a multiple of its
     /// size, so that pieces fit each other's places. It returns those that no alias serves.
-    fn lay_out(
-        &self,
-        plan: &mut Plan,
-        free: &Node,
-        start: u64,
-        end: u64,
-    ) -> Result<Vec<(Address, u64)>, Blocked> {
-        let (table, terms, region) = (self.table, self.terms, free.region);
-        let (page, mut slots, mut at) = (terms.paging.page_size, Vec::new(), start);
-        let mut gap_end = start;
-        loop {
-            if at >= gap_end.min(end) {
-                at = table.backed_to((region, at), end);
-                if at >= end {
-                    return Ok(slots);
+    fn lay_out(&mut self, plan: &mut Plan, free: NodeId) -> Result<Vec<(Address, u64)>, Obstacle> {
+        let (heap, terms, (start, end)) = (self.heap, self.terms, plan.block);
+        let (range, page) = (heap.ranges.get(free), terms.paging.page_size);
+        let (region, mut at, mut homes) = (range.region, start / page * page, Vec::new());
+        let mut index = self.table.of(region).len() - self.table.from((region, at)).len();
+        while at < end {
+            if let Some(&slot) = self
+                .table
+                .of(region)
+                .get(index)
+                .filter(|slot| slot.offset <= at)
+            {
+                let is_inside = range.offset <= slot.offset && slot.end() <= range.end();
+                if slot.role == Role::Home || is_inside && self.take_back(plan, region, slot, free)
+                {
+                    (at, index) = (slot.end(), index + 1);
+                    continue;
                 }
-                at = at / page * page;
-                gap_end = (table.next_home((region, at)).unwrap_or(u64::MAX)).min(free.end());
             }
-            let size = match self.returning_piece((region, at), gap_end, plan, (start, end)) {
-                Some(piece) => {
-                    plan.steps.push(Step::Return(piece.home, (region, at)));
-                    plan.donors.push(piece);
-                    piece.size
-                }
-                None => {
-                    let most = if terms.is_tight {
-                        gap_end.min(end.next_multiple_of(page))
-                    } else {
-                        gap_end
-                    };
-                    let size = terms
-                        .piece_size
-                        .min(1 << (most - at).ilog2().min(at.trailing_zeros()));
-                    for (address, alias) in table.aliases_in((region, at), at + size) {
-                        if !(terms.may_release && table.can_unmap(alias)) {
-                            return Err(Blocked(address.1 + alias.size));
-                        }
-                        plan.steps.push(Step::Unalias(address, alias.size));
-                    }
-                    slots.push(((region, at), size));
-                    if !terms.may_call_driver {
-                        return Ok(slots);
-                    }
-                    size
-                }
+            let slots = &self.table.of(region)[index..];
+            let near = || {
+                slots
+                    .iter()
+                    .take_while(|slot| slot.offset < at + terms.piece_size)
             };
-            plan.window = (plan.window.0.min(at), plan.window.1.max(at + size));
+            let next_home = near()
+                .find(|slot| slot.role == Role::Home)
+                .map(|slot| slot.offset);
+            let mut most = next_home.unwrap_or(u64::MAX).min(range.end());
+            if terms.is_tight {
+                most = most.min(end.next_multiple_of(page));
+            }
+            let size = (terms.piece_size).min(1 << (most - at).ilog2().min(at.trailing_zeros()));
+            for alias in near().take_while(|slot| slot.offset < at + size) {
+                self.check_can_unmap(alias)?;
+                plan.steps
+                    .push(Step::Unalias((region, alias.offset), alias.size));
+                index += 1;
+            }
+            homes.push(((region, at), size));
+            plan.widen(at, size);
             at += size;
         }
+        Ok(homes)
     }
 
-    /// The piece that is still mapped at `address`, if it can simply be used there again.
-    fn returning_piece(
-        &self,
-        address: Address,
-        gap_end: u64,
-        plan: &Plan,
-        block: (u64, u64),
-    ) -> Option<IdlePiece> {
-        let alias = self.table.alias(address)?;
-        let (_, piece) = self
-            .idle
-            .find(self.heap, self.table.home_of(alias)?, alias.size)?;
-        let fits = !alias.is_going && address.1 + alias.size <= gap_end;
-        let is_spoken_for = overlaps(piece, (address.0, block.0), block.1) || plan.has_donor(piece);
-        (fits && !is_spoken_for && self.terms.may_move(piece)).then_some(piece)
-    }
-
-    /// Finds a piece for each slot: a new one while the pool may grow, and then an idle one.
-    fn fill(&mut self, plan: &mut Plan, slots: &[(Address, u64)], start: Address, end: u64) {
-        let (table, terms) = (self.table, self.terms);
-        let wanted: u64 = slots.iter().map(|slot| slot.1).sum();
-        let paging = terms.paging;
-        let (mut donors, mut is_withheld) = (Vec::new(), false);
-        if wanted > terms.growth && terms.may_release {
-            let (mut found, mut extra) = (0, 0);
-            let mut lacking: Vec<_> = slots.iter().map(|slot| slot.1).collect();
-            self.idle.visit(self.heap, table, |piece| {
-                if !overlaps(piece, start, end) && !plan.has_donor(piece) {
-                    is_withheld |= !piece.is_clean;
-                    if terms.may_move(piece) {
-                        donors.push(piece);
-                        extra += usize::from(found >= wanted);
-                        found += piece.size
-                            * u64::from(piece.is_clean || piece.size == terms.piece_size);
-                        let served = lacking.iter().position(|&size| size == piece.size);
-                        if let Some(at) = served {
-                            lacking.swap_remove(at);
-                        }
-                    }
+    fn check_can_unmap(&self, alias: &Slot) -> Result<(), Obstacle> {
+        match alias.role {
+            Role::Alias(None) if self.terms.may_release => Ok(()),
+            Role::Alias(Some(mark)) if self.terms.may_release => {
+                if self.passed.compare(mark).is_some_and(Ordering::is_le) {
+                    return Ok(());
                 }
-                extra < EXTRA_DONORS && !lacking.is_empty()
-            });
+                Err(
+                    match self.unpassed.compare(mark).is_some_and(Ordering::is_ge) {
+                        true => Obstacle::Until(alias.end()),
+                        false => Obstacle::Unknown(mark),
+                    },
+                )
+            }
+            _ => Err(Obstacle::Until(alias.end())),
         }
-        let (mut moves, mut unserved) = (Vec::new(), Vec::new());
-        let mut halves = Vec::new();
-        let mut slots = slots.iter().copied();
-        while let Some((home, size)) = halves.pop().or_else(|| slots.next()) {
-            let serves = |piece: &IdlePiece| piece.size == size;
-            match donors
+    }
+
+    /// Plans to use an alias as its piece's home again, if that piece is idle.
+    fn take_back(&mut self, plan: &mut Plan, region: u32, alias: Slot, free: NodeId) -> bool {
+        let near = plan.donors.last().map_or(free, |last| last.node);
+        let piece = IdlePiece::find(self.heap, self.table, alias.piece, alias.size, near);
+        let is_usable = |piece: &IdlePiece| {
+            self.is_unspoken_for(piece, plan, region) && self.terms.may_move(piece)
+        };
+        let Some(piece) = piece.filter(is_usable) else {
+            return false;
+        };
+        self.table.pieces[piece.number].plan = *self.plans;
+        plan.returns.push((piece.home, (region, alias.offset)));
+        plan.donors.push(piece);
+        plan.widen(alias.offset, alias.size);
+        true
+    }
+
+    fn is_unspoken_for(&self, piece: &IdlePiece, plan: &Plan, region: u32) -> bool {
+        let ((start, end), (own_region, offset)) = (plan.block, piece.home);
+        let is_in_block = own_region == region && offset < end && start < offset + piece.size;
+        !is_in_block && self.table.pieces[piece.number].plan != *self.plans
+    }
+
+    /// Finds a piece for each home: a new one while the pool may grow, and then an idle one.
+    fn fill(&mut self, plan: &mut Plan, homes: &[(Address, u64)], region: u32) {
+        let (terms, mut donors) = (self.terms, Vec::new());
+        if homes.iter().map(|home| home.1).sum::<u64>() > terms.growth && terms.may_release {
+            donors = IdlePiece::all(self.heap, self.table, terms.is_tight);
+            donors.retain(|piece| self.is_unspoken_for(piece, plan, region));
+        }
+        let is_withheld = donors.iter().any(|piece| !piece.is_clean);
+        donors.retain(|piece| terms.may_move(piece));
+        let (mut moves, mut homes) = (Vec::new(), Vec::from_iter(homes.iter().rev().copied()));
+        while let Some((home, size)) = homes.pop() {
+            let may_create = plan.created + size <= terms.growth;
+            let donor = donors
                 .iter()
-                .position(serves)
-                .filter(|_| plan.created + size > terms.growth)
+                .position(|piece| !may_create && piece.size == size);
+            if let Some(donor) = donor.map(|at| donors.remove(at)) {
+                moves.push((size, donor.home, home));
+                plan.donors.push(donor);
+            } else if terms.pieces_stay_dirty
+                && !may_create
+                && donors.iter().any(|piece| piece.size < size)
             {
-                Some(at) => {
-                    moves.push((size, donors[at].home, home));
-                    plan.donors.push(donors.remove(at));
-                }
-                None if terms.pieces_stay_dirty
-                    && plan.created + size > terms.growth
-                    && donors.iter().any(|piece| piece.size < size) =>
-                {
-                    halves.extend([((home.0, home.1 + size / 2), size / 2), (home, size / 2)]);
-                }
-                None => {
-                    plan.created += size;
-                    unserved.push(Step::Create(home, size));
-                }
+                homes.extend([((home.0, home.1 + size / 2), size / 2), (home, size / 2)]);
+            } else {
+                plan.created += size;
+                plan.steps.push(Step::Create(home, size));
             }
         }
-        if !paging.aliasing {
-            keep_order(&mut moves);
-        }
-        plan.steps.extend(
+        keep_order(&mut moves);
+        (plan.steps).extend(
             moves
                 .into_iter()
                 .map(|(size, from, to)| Step::Move(from, to, size)),
         );
-        plan.steps.append(&mut unserved);
         // Pieces of other sizes make way for new ones.
-        for piece in donors {
-            if plan.growth() > terms.growth {
-                release(plan, table, piece);
-            }
-        }
+        plan.release(
+            self.table,
+            donors,
+            plan.created.saturating_sub(terms.growth),
+        );
         plan.could_wait = is_withheld && plan.growth() > terms.growth;
     }
 }
 
 impl Terms {
     /// Stream order keeps work at an alias ahead of the same stream's work at the new home.
-    fn may_move(&self, piece: IdlePiece) -> bool {
+    fn may_move(&self, piece: &IdlePiece) -> bool {
         let is_own = piece.lane.is_some_and(|lane| self.lanes.contains(&lane));
         self.may_release && (piece.is_clean || self.paging.aliasing && is_own)
     }
@@ -251,14 +267,33 @@ impl Plan {
         self.created.saturating_sub(self.released)
     }
 
-    pub fn calls_driver(&self) -> bool {
-        self.steps
-            .iter()
-            .any(|step| !matches!(step, Step::Return(..)))
+    /// Adds the release of clean pieces, of at least `bytes` in all, and sorts the steps. No work is
+    /// left at the aliases of a clean piece: it has been dirty or in use ever since it left them.
+    pub fn release(&mut self, table: &Table, pieces: Vec<IdlePiece>, bytes: u64) {
+        let mut numbers = Vec::new();
+        for piece in pieces {
+            if piece.is_clean && self.released < bytes {
+                self.steps.push(Step::Release(piece.home, piece.size));
+                self.donors.push(piece);
+                self.released += piece.size;
+                numbers.push(piece.number);
+            }
+        }
+        if !numbers.is_empty() {
+            numbers.sort_unstable();
+            let is_theirs =
+                |slot: &Slot| slot.role != Role::Home && numbers.binary_search(&slot.piece).is_ok();
+            let aliases = table.all().filter(|(_, slot)| is_theirs(slot));
+            (self.steps).extend(
+                aliases.map(|(region, slot)| Step::Unalias((region, slot.offset), slot.size)),
+            );
+        }
+        self.steps.sort_unstable();
+        self.steps.dedup();
     }
 
-    fn has_donor(&self, piece: IdlePiece) -> bool {
-        self.donors.iter().any(|donor| donor.home == piece.home)
+    fn widen(&mut self, offset: u64, size: u64) {
+        self.window = (self.window.0.min(offset), self.window.1.max(offset + size));
     }
 }
 
@@ -269,27 +304,4 @@ fn keep_order(moves: &mut [(u64, Address, Address)]) {
     homes.sort_unstable();
     moves.sort_unstable();
     (moves.iter_mut().zip(homes)).for_each(|(step, (_, to))| step.2 = to);
-}
-
-fn overlaps(piece: IdlePiece, (region, start): Address, end: u64) -> bool {
-    piece.home.0 == region && piece.home.1 < end && start < piece.home.1 + piece.size
-}
-
-/// Adds the release of a piece, if it is clean. No work is left at its aliases then: it has been
-/// dirty or in use ever since it left them.
-fn release(plan: &mut Plan, table: &Table, piece: IdlePiece) {
-    let aliases = table
-        .piece(piece.home)
-        .map_or(&[][..], |piece| &piece.aliases);
-    let is_going = |&address: &Address| table.alias(address).is_some_and(|alias| alias.is_going);
-    if piece.is_clean && !aliases.iter().any(is_going) {
-        plan.steps.extend(
-            aliases
-                .iter()
-                .map(|&address| Step::Unalias(address, piece.size)),
-        );
-        plan.steps.push(Step::Release(piece.home, piece.size));
-        plan.donors.push(piece);
-        plan.released += piece.size;
-    }
 }

@@ -1,27 +1,28 @@
 //! What the paged pool does when the best place for a block has no memory behind it.
 
 use super::claim::{Claim, Pages};
-use super::place::{Place, place};
-use super::plan::{Blocked, Planner, Step, Terms};
-use super::rules::{allowance, piece_size};
+use super::idle::IdlePiece;
+use super::marks::Marks;
+use super::plan::{Plan, Planner, Step, Terms};
+use super::rules::{Slack, piece_size};
 use crate::arena::{Arena, BackedParts, Heap, Refill, SharedHeap, decline, is_refusal};
 use crate::ranges::{Node, NodeId, Spares};
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
-use stowage_core::{Block, Error, ErrorKind, Need, Paging, Result, StreamId, Supply};
-
-/// Moves that need no driver call are not asked about, until this many have piled up.
-const MOVES_UNASKED: usize = 256;
+use stowage_core::{Block, Error, ErrorKind, Mark, Need, Paging, Result, StreamId, Supply};
 
 pub struct Paged {
     heap: SharedHeap<Pages>,
     paging: Paging,
+    /// That of the whole pool.
+    slack: Arc<Slack>,
 }
 
 /// What a request has tried so far.
 #[derive(Default)]
 struct Tried {
-    asking_about_aliases: bool,
+    unpassed: Marks,
     waiting_for_streams: bool,
     /// A move or release has failed, perhaps because a capture has just opened.
     moving: bool,
@@ -32,17 +33,21 @@ struct Tried {
 /// What a request does next.
 enum Next {
     Return(Result<Block>),
-    Run(Box<Claim>, (u64, u64)),
-    AskAboutAliases,
+    Run(Box<Claim>),
+    AskAbout(Mark),
     WaitForStreams,
     Reserve,
     BeRefused(u64),
 }
 
 impl Paged {
-    pub fn new(supply: &Supply, paging: Paging) -> Self {
+    pub fn new(supply: &Supply, paging: Paging, slack: Arc<Slack>) -> Self {
         let heap = SharedHeap::new(supply.clone(), Spares::EndsOfRegions, Pages::default());
-        Self { heap, paging }
+        Self {
+            heap,
+            paging,
+            slack,
+        }
     }
 
     fn back_a_block(&self, need: &Need<'_>) -> Result<Block> {
@@ -53,8 +58,8 @@ impl Paged {
                 .with(|heap, pages| self.decide(heap, pages, need, &tried))
             {
                 Next::Return(result) => return result,
-                Next::Run(mut claim, block) => {
-                    let result = self.run(&mut claim, need, block);
+                Next::Run(mut claim) => {
+                    let result = self.run(&mut claim, need);
                     if claim
                         .failed_step()
                         .is_some_and(|step| !matches!(step, Step::Create(..)))
@@ -69,9 +74,10 @@ impl Paged {
                     Ok(()) => continue,
                     Err(refusal) => (growth, Err(refusal)),
                 },
-                Next::AskAboutAliases => {
-                    tried.asking_about_aliases = true;
-                    self.ask_about_aliases();
+                Next::AskAbout(mark) => {
+                    if !self.ask_about(mark) {
+                        tried.unpassed.set(mark);
+                    }
                     continue;
                 }
                 Next::WaitForStreams => {
@@ -106,7 +112,7 @@ impl Paged {
             true => heap.lanes.gather(&mut heap.ranges, need.stream),
             false => heap.lanes.gather_if_alone(&mut heap.ranges, need.stream),
         }
-        let (allowance, room) = (allowance(need.peak_since_trim), supply.room());
+        let (allowance, room) = (self.slack.allowance(need.peak_since_trim), supply.room());
         let (paging, is_shared) = (self.paging, heap.lanes.has_several_streams());
         let terms = Terms {
             paging,
@@ -115,22 +121,21 @@ impl Paged {
                 * u64::from(!is_tight && !need.exact),
             is_tight,
             pieces_stay_dirty: is_shared && heap.keeps_streams_apart,
-            may_call_driver: true,
             may_release: !tried.moving && supply.may_release(),
             lanes: heap.lanes.usable_by(need.stream),
         };
-        pages.idle.update(heap, &pages.table, self.paging.page_size);
-        let (table, idle) = (&pages.table, &mut pages.idle);
-        let planner = Planner {
+        let mut planner = Planner {
             heap,
-            table,
-            idle,
+            table: &mut pages.table,
             terms,
+            passed: &pages.passed,
+            unpassed: &tried.unpassed,
+            plans: &mut pages.plans,
         };
-        let Place { free, block, plan } = match place(planner, need, tried.asking_about_aliases) {
-            Ok(Some(place)) => place,
+        let plan = match planner.place(need) {
+            Ok(Some(plan)) => plan,
             Ok(None) => return Next::Reserve,
-            Err(Blocked(_)) => return Next::AskAboutAliases,
+            Err(mark) => return Next::AskAbout(mark),
         };
         let growth = plan.growth();
         // On a device that is behind, what a stream gives away comes back too late, and both grow.
@@ -144,52 +149,44 @@ impl Paged {
                 Next::Return(Err(refusal.clone()))
             }
             _ if growth > room => Next::BeRefused(growth),
-            _ => Next::Run(
-                Box::new(Claim::new(
-                    heap,
-                    pages,
-                    plan,
-                    Some(free),
-                    paging,
-                    need.stream,
-                )),
-                block,
-            ),
-        }
-    }
-
-    fn run(&self, claim: &mut Claim, need: &Need<'_>, block: (u64, u64)) -> Result<Block> {
-        let (result, mark) = (claim.run(), self.heap.supply.mark(need.stream));
-        let (block, moves) = self.heap.with(|heap, pages| {
-            let node = claim.finish(heap, pages, mark, block);
-            heap.lanes.gather_if_alone(&mut heap.ranges, need.stream);
-            (
-                node.and_then(|node| heap.block(node, 0, need.size)),
-                pages.table.unfinished_moves(need.stream),
-            )
-        });
-        // The fence is recorded now, so that it has passed by the time the old addresses are wanted.
-        if claim.has_dirty_donors() && claim.plan.calls_driver() {
-            self.heap.supply.has_passed(mark, Duration::ZERO);
-            self.ask_about_aliases();
-        } else if moves > MOVES_UNASKED {
-            self.ask_about_aliases();
-        }
-        result.and_then(|()| {
-            block.ok_or_else(|| Error::new(ErrorKind::Driver, "pages were left unmapped"))
-        })
-    }
-
-    /// Finds out which aliases their streams have finished with.
-    fn ask_about_aliases(&self) {
-        for (stream, mark) in self.heap.look(|_, pages| pages.table.oldest_unfinished()) {
-            let mut next = Some(mark);
-            while let Some(mark) =
-                next.filter(|&mark| self.heap.supply.has_passed(mark, Duration::ZERO))
-            {
-                next = self.heap.with(|_, pages| pages.table.finish(stream, mark));
+            _ => {
+                self.slack.earn(&plan);
+                let owner = (need.stream, supply.mark(need.stream));
+                let claim = Claim::new(heap, pages, plan, paging.aliasing, owner);
+                match claim.plan.steps.is_empty() {
+                    true => Next::Return(Self::finish(&claim, heap, pages, need)),
+                    false => Next::Run(Box::new(claim)),
+                }
             }
         }
+    }
+
+    fn run(&self, claim: &mut Claim, need: &Need<'_>) -> Result<Block> {
+        let result = claim.run();
+        let block = (self.heap).with(|heap, pages| Self::finish(claim, heap, pages, need));
+        // The fence is recorded now, so that it has passed by the time the old addresses are wanted.
+        if let Some(mark) = claim.left_behind {
+            self.ask_about(mark);
+        }
+        result.and(block)
+    }
+
+    fn finish(claim: &Claim, heap: &mut Heap, pages: &mut Pages, need: &Need<'_>) -> Result<Block> {
+        let node = claim.finish(heap, &mut pages.table);
+        heap.lanes.gather_if_alone(&mut heap.ranges, need.stream);
+        (node.and_then(|node| heap.block(node, 0, need.size)))
+            .ok_or_else(|| Error::new(ErrorKind::Driver, "pages were left unmapped"))
+    }
+
+    /// Finds out whether the work at some aliases has finished.
+    fn ask_about(&self, mark: Mark) -> bool {
+        let has_passed = self.heap.supply.has_passed(mark, Duration::ZERO);
+        self.heap.with(|_, pages| {
+            if has_passed && pages.passed.compare(mark).is_none_or(Ordering::is_gt) {
+                pages.passed.set(mark);
+            }
+        });
+        has_passed
     }
 
     fn reserve(&self, need: &Need<'_>) -> Result<()> {
@@ -214,34 +211,32 @@ impl Paged {
     }
 
     /// Releases clean pieces down to `target`, and says whether others are waiting for a stream.
-    fn release_pieces(&self, target: u64) -> Result<bool> {
+    fn release_pieces(&self, target: u64, is_thorough: bool) -> Result<bool> {
         let supply = &self.heap.supply;
         let excess = supply.held_bytes().saturating_sub(target);
         if excess == 0 {
             return Ok(false);
         }
         let claim = self.heap.with(|heap, pages| {
-            pages.idle.update(heap, &pages.table, self.paging.page_size);
-            let plan = Planner::release(heap, &pages.table, &mut pages.idle, excess);
+            let (pieces, mut plan) = (
+                IdlePiece::all(heap, &pages.table, is_thorough),
+                Plan::default(),
+            );
+            let could_wait = heap.lanes.is_divided || pieces.iter().any(|piece| !piece.is_clean);
+            plan.release(&pages.table, pieces, excess);
+            let owner = (StreamId::NONE, supply.mark(StreamId::NONE));
             match plan.steps.is_empty() {
-                true => Err(plan.could_wait || heap.lanes.is_divided),
-                false => Ok(Claim::new(
-                    heap,
-                    pages,
-                    plan,
-                    None,
-                    self.paging,
-                    StreamId::NONE,
-                )),
+                true => Err(could_wait),
+                false => Ok(Claim::new(heap, pages, plan, self.paging.aliasing, owner)),
             }
         });
         let mut claim = match claim {
             Ok(claim) => claim,
             Err(could_wait) => return Ok(could_wait),
         };
-        let (result, mark) = (claim.run(), supply.mark(StreamId::NONE));
+        let result = claim.run();
         self.heap
-            .with(|heap, pages| claim.finish(heap, pages, mark, (0, 0)));
+            .with(|heap, pages| claim.finish(heap, &mut pages.table));
         // A capture has opened meanwhile, and the pieces stay.
         if is_refusal(&result) {
             Ok(false)
@@ -255,7 +250,7 @@ impl Paged {
         while let Some((space, region)) = self.heap.with(|heap, pages| {
             let is_empty = |&node: &NodeId| {
                 let free = heap.ranges.get(node);
-                free.is_whole_region() && !pages.table.has_mappings(free.region)
+                free.is_whole_region() && pages.table.of(free.region).is_empty()
             };
             let empty = heap
                 .all_lanes()
@@ -285,18 +280,21 @@ unsafe impl Refill for Paged {
         let held = self.heap.supply.held_bytes();
         // Pieces that were made for a request which then failed would only starve other programs.
         self.back_a_block(need)
-            .inspect_err(|_| _ = self.release_pieces(held))
+            .inspect_err(|_| _ = self.release_pieces(held, true))
     }
 
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
-        let mut released = self.release_pieces(target);
+        // Under `max_idle` every free may come here, and must not look at every gap.
+        let is_thorough = target == 0 || !patience.is_zero();
+        let mut released = self.release_pieces(target, is_thorough);
         if target == 0 || matches!(released, Ok(true)) && self.heap.supply.held_bytes() > target {
             self.heap.settle(patience);
-            released = released.and(self.release_pieces(target));
+            released = released.and(self.release_pieces(target, is_thorough));
         }
         if target != 0 {
             return released.map(drop);
         }
+        self.slack.forget();
         self.heap.with(|heap, _| heap.keeps_streams_apart = false);
         released.and(self.release_empty_reservations())
     }
@@ -312,10 +310,10 @@ impl Paged {
             return vec![(free.offset, free.size)];
         }
         let mut parts = Vec::<(u64, u64)>::new();
-        for (offset, size) in pages.table.homes_in((free.region, free.offset), free.end()) {
-            let (start, end) = (offset.max(free.offset), (offset + size).min(free.end()));
-            match parts.last_mut().filter(|later| later.0 == end) {
-                Some(later) => *later = (start, later.1 + end - start),
+        for home in pages.table.homes_in((free.region, free.offset), free.end()) {
+            let (start, end) = (home.offset.max(free.offset), home.end().min(free.end()));
+            match parts.last_mut().filter(|last| last.0 + last.1 == start) {
+                Some(last) => last.1 += end - start,
                 None => parts.push((start, end - start)),
             }
         }

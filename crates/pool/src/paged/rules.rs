@@ -1,14 +1,18 @@
 //! The sizes that the paged pool decides by.
 
-/// A piece is at most this share of the peak, since a few are always only partly in use.
-const PIECES_IN_THE_PEAK: u64 = 200;
+use super::plan::{Plan, Step};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A piece is at most this share of the peak. A few are always only partly in use, but each takes
+/// the driver as long as a large one, and small ones must later make way for large ones.
+const PIECES_IN_THE_PEAK: u64 = 64;
 /// Beyond this size, pieces of a large model save few calls and are wasteful on its small buffers.
 const LARGEST_PIECE: u64 = 32 << 20;
-/// The pool grows instead of moving pieces until it holds this share more than the peak.
-const SLACK: u64 = 300;
-/// A request above this share of the peak takes so many pieces to back that it goes where they are
-/// already mapped, if it can. Smaller ones keep to the best fit, or they would pin pieces all over.
-const LARGE_REQUEST: u64 = 32;
+/// The shares of the peak that the slack starts with, and ends with.
+const LEAST_SLACK: u64 = 300;
+const MOST_SLACK: u64 = 50;
+/// So many bytes that the driver has moved earn one byte of slack.
+const MOVED_FOR_A_BYTE: u64 = 512;
 
 /// A power of two.
 pub fn piece_size(page: u64, peak_live: u64) -> u64 {
@@ -16,13 +20,31 @@ pub fn piece_size(page: u64, peak_live: u64) -> u64 {
     (1 << size.ilog2()).max(page)
 }
 
-/// The most that the pool holds while it has idle pieces that it could move instead.
-pub fn allowance(peak_live: u64) -> u64 {
-    peak_live.saturating_add(peak_live / SLACK)
+/// How much more than its peak a pool may hold before it moves idle pieces instead of making new
+/// ones. It grows with each move, so a workload that keeps needing moves gets room to do without.
+#[derive(Default)]
+pub struct Slack {
+    moved_bytes: AtomicU64,
 }
 
-pub fn is_large(size: u64, peak_live: u64) -> bool {
-    size >= peak_live / LARGE_REQUEST
+impl Slack {
+    /// The most that the pool holds while it has idle pieces that it could move instead.
+    pub fn allowance(&self, peak_live: u64) -> u64 {
+        let earned = self.moved_bytes.load(Relaxed) / MOVED_FOR_A_BYTE;
+        peak_live.saturating_add((peak_live / LEAST_SLACK + earned).min(peak_live / MOST_SLACK))
+    }
+
+    pub fn earn(&self, plan: &Plan) {
+        for step in &plan.steps {
+            if let Step::Move(_, _, size) | Step::Release(_, size) = *step {
+                self.moved_bytes.fetch_add(size, Relaxed);
+            }
+        }
+    }
+
+    pub fn forget(&self) {
+        self.moved_bytes.store(0, Relaxed);
+    }
 }
 
 #[cfg(test)]
@@ -37,18 +59,27 @@ mod tests {
             for peak in (0..50).map(|power| 3 << power) {
                 let size = piece_size(page, peak);
                 assert!(size.is_power_of_two() && size >= page);
-                assert!(size == page || size <= (peak / 200).min(32 * MIB));
-                assert!(size > peak / 400 || size >= 32 * MIB);
+                assert!(size == page || size <= (peak / 64).min(32 * MIB));
+                assert!(size > peak / 128 || size >= 32 * MIB);
             }
         }
     }
 
     #[test]
-    fn the_slack_is_the_same_share_of_a_small_model_and_a_large_one() {
-        for peak in [5 * MIB, 200 << 30] {
-            let slack = (allowance(peak) - peak) as f64 / peak as f64;
-            assert!((0.003..0.004).contains(&slack));
-            assert!(is_large(peak / 10, peak) && !is_large(peak / 100, peak));
-        }
+    fn moves_earn_slack_up_to_a_bound_and_new_pieces_earn_none() {
+        let (slack, peak) = (Slack::default(), 3000 * MIB);
+        let after = |step, count| {
+            slack.earn(&Plan {
+                steps: vec![step; count],
+                ..Plan::default()
+            });
+            (slack.allowance(peak) - peak) / MIB
+        };
+        let moved = Step::Move((0, 0), (0, 32 * MIB), 32 * MIB);
+        assert_eq!(after(Step::Create((0, 0), 32 * MIB), 1000), 10);
+        assert_eq!(after(moved, 160), 20);
+        assert_eq!(after(moved, 10_000), 60);
+        slack.forget();
+        assert_eq!(after(moved, 0), 10);
     }
 }

@@ -4,200 +4,141 @@
 //! move leaves the old mapping standing as an *alias*: work may still be running there, and moving
 //! back later needs no driver call.
 
-use foldhash::HashMap;
-use std::collections::{BTreeMap, VecDeque};
-use stowage_core::{Mark, StreamId};
+use stowage_core::Mark;
 
-/// A region's slot in the heap, and an offset in it.
+/// A region's number in the heap, and an offset in it.
 pub type Address = (u32, u64);
+
+/// One mapping of a piece.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub offset: u64,
+    pub size: u64,
+    pub piece: usize,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Home,
+    /// With the work that may still touch the piece here.
+    Alias(Option<Mark>),
+    /// Some thread is calling the driver about it.
+    Busy,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Piece {
+    pub home: Address,
+    pub busy_slots: u32,
+    /// The number of the last plan that took it, so that none takes it twice.
+    pub plan: u64,
+}
 
 #[derive(Default)]
 pub struct Table {
-    pieces: BTreeMap<Address, Piece>,
-    aliases: BTreeMap<Address, Alias>,
-    /// By the number of a piece that has aliases, so that a move need not visit each of them.
-    homes: HashMap<u64, Address>,
-    pieces_made: u64,
-    /// For each stream, the moves after which it may still be working at the old addresses.
-    unfinished: HashMap<StreamId, VecDeque<(u64, Mark)>>,
-    moves: u64,
+    /// By region, and in order of offset.
+    slots: Vec<Vec<Slot>>,
+    pub pieces: Vec<Piece>,
+    unused_pieces: Vec<usize>,
+    /// The sizes that pieces have had, each of which is one bit.
+    pub sizes: u64,
 }
 
-pub struct Piece {
-    pub size: u64,
-    pub aliases: Vec<Address>,
-    number: u64,
+impl Slot {
+    pub fn end(&self) -> u64 {
+        self.offset + self.size
+    }
 }
-
-#[derive(Clone, Copy)]
-pub struct Alias {
-    pub size: u64,
-    piece: u64,
-    /// Some thread is about to unmap it.
-    pub is_going: bool,
-    left_by: Option<Move>,
-}
-
-/// A move of pieces that a stream may have had work on.
-#[derive(Clone, Copy)]
-pub struct Move(StreamId, u64);
 
 impl Table {
-    pub fn piece(&self, home: Address) -> Option<&Piece> {
-        self.pieces.get(&home)
+    pub fn of(&self, region: u32) -> &[Slot] {
+        self.slots.get(region as usize).map_or(&[], |own| own)
     }
 
-    /// The offsets and sizes of the pieces whose homes overlap a range, the last first.
-    pub fn homes_in(&self, (region, start): Address, end: u64) -> impl Iterator<Item = (u64, u64)> {
-        (self.pieces.range(..(region, end)).rev())
-            .take_while(move |(home, piece)| (home.0, home.1 + piece.size) > (region, start))
-            .map(|(home, piece)| (home.1, piece.size))
+    /// The slots that end after an address, in its region.
+    pub fn from(&self, (region, offset): Address) -> &[Slot] {
+        let slots = self.of(region);
+        &slots[slots.partition_point(|slot| slot.end() <= offset)..]
     }
 
-    /// The offset of the first home from `start` on.
-    pub fn next_home(&self, (region, start): Address) -> Option<u64> {
-        let (home, _) = self.pieces.range((region, start)..).next()?;
-        (home.0 == region).then_some(home.1)
+    pub fn all(&self) -> impl Iterator<Item = (u32, &Slot)> {
+        (0..)
+            .zip(&self.slots)
+            .flat_map(|(region, own)| own.iter().map(move |slot| (region, slot)))
     }
 
-    /// The first offset from `start` on that is in no piece's home, or one from `end` on.
-    pub fn backed_to(&self, (region, start): Address, end: u64) -> u64 {
-        let Some((first, size)) = self.homes_in((region, start), start + 1).next() else {
-            return start;
-        };
-        let mut at = first + size;
-        if at < end {
-            for (&home, piece) in self.pieces.range((region, at)..) {
-                if home != (region, at) || at >= end {
-                    break;
-                }
-                at += piece.size;
+    /// The homes that overlap a range.
+    pub fn homes_in(&self, start: Address, end: u64) -> impl Iterator<Item = &Slot> {
+        let slots = self
+            .from(start)
+            .iter()
+            .take_while(move |slot| slot.offset < end);
+        slots.filter(|slot| slot.role == Role::Home)
+    }
+
+    /// The first offset in a range that is in no piece's home, or the largest number if there is none.
+    pub fn backed_to(&self, start: Address, end: u64) -> u64 {
+        let mut at = start.1;
+        for slot in self.from(start) {
+            if at >= end || slot.offset > at || slot.role != Role::Home {
+                break;
             }
+            at = slot.end();
         }
-        at
+        if at < end { at } else { u64::MAX }
     }
 
-    pub fn aliases_in(
-        &self,
-        (region, start): Address,
-        end: u64,
-    ) -> impl Iterator<Item = (Address, &Alias)> {
-        (self.aliases.range(..(region, end)).rev())
-            .map(|(&address, alias)| (address, alias))
-            .take_while(move |(at, alias)| (at.0, at.1 + alias.size) > (region, start))
-    }
-
-    pub fn alias(&self, address: Address) -> Option<&Alias> {
-        self.aliases.get(&address)
-    }
-
-    /// Where the piece that is mapped at an alias is in use.
-    pub fn home_of(&self, alias: &Alias) -> Option<Address> {
-        self.homes.get(&alias.piece).copied()
-    }
-
-    pub fn has_mappings(&self, region: u32) -> bool {
-        self.next_home((region, 0)).is_some()
-            || self.aliases_in((region, 0), u64::MAX).next().is_some()
-    }
-
-    /// Whether no work is left at an alias, and no other thread is unmapping it.
-    pub fn can_unmap(&self, alias: &Alias) -> bool {
-        let oldest = |stream| Some(self.unfinished.get(&stream)?.front()?.0);
-        let is_finished =
-            |Move(stream, number)| oldest(stream).is_none_or(|oldest| number < oldest);
-        !alias.is_going && alias.left_by.is_none_or(is_finished)
-    }
-
-    pub fn set_going(&mut self, address: Address, is_going: bool) {
-        if let Some(alias) = self.aliases.get_mut(&address) {
-            alias.is_going = is_going;
+    /// Changes the role of the slot at an address, and returns the slot as it was.
+    pub fn set_role(&mut self, address: Address, role: Role) -> Slot {
+        let index = self.index(address);
+        let slot = &mut self.slots[address.0 as usize][index];
+        let (old, piece) = (*slot, &mut self.pieces[slot.piece]);
+        slot.role = role;
+        piece.busy_slots += u32::from(role == Role::Busy);
+        piece.busy_slots -= u32::from(old.role == Role::Busy);
+        if role == Role::Home {
+            piece.home = address;
         }
+        old
     }
 
-    pub fn add_piece(&mut self, home: Address, size: u64) {
-        self.pieces_made += 1;
-        let (aliases, number) = (Vec::new(), self.pieces_made);
-        self.pieces.insert(
-            home,
-            Piece {
+    /// Enters a new home of a piece, or else that of a new piece.
+    pub fn add_home(&mut self, home: Address, size: u64, piece: Option<usize>) {
+        let piece = piece
+            .or_else(|| self.unused_pieces.pop())
+            .unwrap_or_else(|| {
+                self.pieces.push(Piece::default());
+                self.pieces.len() - 1
+            });
+        (self.pieces[piece].home, self.sizes) = (home, self.sizes | size);
+        self.slots
+            .resize(self.slots.len().max(home.0 as usize + 1), Vec::new());
+        let (index, offset, role) = (self.index(home), home.1, Role::Home);
+        self.slots[home.0 as usize].insert(
+            index,
+            Slot {
+                offset,
                 size,
-                aliases,
-                number,
+                piece,
+                role,
             },
         );
     }
 
-    pub fn remove_piece(&mut self, home: Address) {
-        if let Some(piece) = self.pieces.remove(&home) {
-            self.homes.remove(&piece.number);
+    /// Removes a slot. A piece that has not been given another home ends with its home.
+    pub fn remove(&mut self, address: Address) {
+        let (piece, index) = (
+            self.set_role(address, Role::Alias(None)).piece,
+            self.index(address),
+        );
+        self.slots[address.0 as usize].remove(index);
+        if self.pieces[piece].home == address {
+            self.unused_pieces.push(piece);
         }
     }
 
-    pub fn remove_alias(&mut self, address: Address) {
-        let home = (self.aliases.remove(&address)).and_then(|alias| self.home_of(&alias));
-        if let Some(piece) = home.and_then(|home| self.pieces.get_mut(&home)) {
-            piece.aliases.retain(|&other| other != address);
-        }
-    }
-
-    /// Gives a piece a new home, and leaves nothing at the old.
-    pub fn relocate(&mut self, from: Address, to: Address) {
-        let piece = self.pieces.remove(&from);
-        self.pieces.extend(piece.map(|piece| (to, piece)));
-    }
-
-    /// Gives a piece a new home, which may be one of its aliases, and leaves an alias at the old.
-    pub fn rehome(&mut self, from: Address, to: Address, left_by: Option<Move>) {
-        let Some(mut piece) = self.pieces.remove(&from) else {
-            return;
-        };
-        self.aliases.remove(&to);
-        match piece.aliases.iter_mut().find(|other| **other == to) {
-            Some(alias) => *alias = from,
-            None => piece.aliases.push(from),
-        }
-        self.homes.insert(piece.number, to);
-        let alias = Alias {
-            size: piece.size,
-            piece: piece.number,
-            is_going: false,
-            left_by,
-        };
-        self.aliases.insert(from, alias);
-        self.pieces.insert(to, piece);
-    }
-
-    pub fn begin_move(&mut self, stream: StreamId, mark: Mark) -> Move {
-        let unfinished = self.unfinished.entry(stream).or_default();
-        // Until a fence is recorded, all marks are the same.
-        if unfinished.back().is_none_or(|last| last.1 != mark) {
-            self.moves += 1;
-            unfinished.push_back((self.moves, mark));
-        }
-        Move(stream, unfinished.back().map_or(0, |last| last.0))
-    }
-
-    pub fn unfinished_moves(&self, stream: StreamId) -> usize {
-        self.unfinished.get(&stream).map_or(0, VecDeque::len)
-    }
-
-    pub fn oldest_unfinished(&self) -> Vec<(StreamId, Mark)> {
-        (self
-            .unfinished
-            .iter()
-            .filter_map(|(&stream, moves)| Some((stream, moves.front()?.1))))
-        .collect()
-    }
-
-    /// Notes that a mark has passed, and returns the stream's next.
-    pub fn finish(&mut self, stream: StreamId, mark: Mark) -> Option<Mark> {
-        let unfinished = self.unfinished.get_mut(&stream)?;
-        unfinished.pop_front_if(|oldest| oldest.1 == mark);
-        let next = unfinished.front().map(|oldest| oldest.1);
-        if next.is_none() {
-            self.unfinished.remove(&stream);
-        }
-        next
+    fn index(&self, (region, offset): Address) -> usize {
+        self.slots[region as usize].partition_point(|slot| slot.offset < offset)
     }
 }

@@ -11,6 +11,7 @@
 
 mod bins;
 mod index;
+mod lane;
 mod node;
 #[cfg(test)]
 mod tests;

@@ -1,14 +1,14 @@
 //! A range, and the names of the lists that a free one is on.
 
-use super::bins::BINS;
+use super::bins::{BINS, LANE_BINS};
 
 /// No node. Writes to its links are harmless, which saves branches.
 pub(super) const NONE: u32 = 0;
+/// The node before the first of a region that never becomes a spare.
+pub(super) const KEEPER: u32 = 1;
 /// The `bin` of a used node. Both this and [`RECYCLED`] are below those of every lane.
 pub(super) const USED: u32 = 0;
 pub(super) const RECYCLED: u32 = 1;
-/// The bins of a lane: those of its holes, then those of its spares.
-pub(super) const LANE_BINS: u32 = 2 * BINS;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NodeId(pub u32);
@@ -45,8 +45,6 @@ pub struct Node {
     pub(super) after: u32,
     pub(super) previous: u32,
     pub(super) next: u32,
-    /// Whether it is on the list of changed nodes.
-    pub(super) is_noted: bool,
 }
 
 impl Lane {

@@ -72,7 +72,6 @@ fn free_nodes_are_always_the_maximal_runs_and_fits_are_near_best() {
                     let end = ranges.get(node).end();
                     let joined = ranges.free(lane, node, Readiness::dirty_to(end));
                     assert!(ranges.get(joined).readiness.clean_from >= end);
-                    assert!(ranges.take_changed().any(|changed| changed == joined));
                 }
                 9 => ranges.shrink(),
                 turn => {
