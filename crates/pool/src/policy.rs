@@ -80,15 +80,15 @@ impl Policy {
     pub fn allocator(self, supply: Supply) -> Result<Box<dyn Allocator>> {
         Ok(match self.source(supply)? {
             Source::Arenas(arenas) => Box::new(*arenas),
-            Source::Other(allocator) => allocator,
+            Source::Other(allocator, _) => allocator,
         })
     }
 
     fn source(self, supply: Supply) -> Result<Source> {
         let arenas = match self.0 {
-            Kind::Direct => return Ok(Source::Other(Box::new(Direct::new(supply, 0)))),
+            Kind::Direct => return Ok(Source::other(Box::new(Direct::new(supply, 0)))),
             Kind::FreeList { max_cached } => {
-                return Ok(Source::Other(Box::new(FreeList::new(supply, max_cached))));
+                return Ok(Source::other(Box::new(FreeList::new(supply, max_cached))));
             }
             Kind::Bfc { preallocate } => Arenas::bfc(supply, preallocate),
             Kind::Auto if supply.paging().is_none() => Arenas::bfc(supply, 0),

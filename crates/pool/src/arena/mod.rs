@@ -14,5 +14,5 @@ pub use counts::Counts;
 pub use free_lists::{Effort, Heap};
 pub use locked::{Arena, Contents};
 pub use names::Names;
-pub use refill::{BackedParts, Refill};
+pub use refill::{BackedParts, MakeRoom, Refill};
 pub use shared::{SharedHeap, check, decline, is_refusal};

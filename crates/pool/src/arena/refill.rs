@@ -10,6 +10,9 @@ use stowage_core::{Block, Need, Result};
 /// The offsets and sizes of what has memory behind it in a range.
 pub type BackedParts<'a> = &'a dyn Fn(&Node) -> Vec<(u64, u64)>;
 
+/// Asks the pool's other arenas for their idle memory, before this one takes so many bytes more.
+pub type MakeRoom<'a> = &'a dyn Fn(u64) -> Result<()>;
+
 /// A policy's answer to an arena in which nothing fits, and to one that holds too much.
 ///
 /// # Safety
@@ -20,7 +23,7 @@ pub unsafe trait Refill: Send + Sync {
     /// Serves a checked request from what the arena holds, if that can be done.
     fn reuse(&self, need: &Need<'_>) -> Result<Option<Block>>;
     /// Serves one that [`reuse`](Self::reuse) has not.
-    fn refill(&self, need: &Need<'_>) -> Result<Block>;
+    fn refill(&self, need: &Need<'_>, make_room: MakeRoom<'_>) -> Result<Block>;
     /// As [`Allocator::trim`](stowage_core::Allocator::trim).
     fn trim(&self, target: u64, patience: Duration) -> Result<()>;
 

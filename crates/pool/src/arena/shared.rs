@@ -81,7 +81,7 @@ impl<S> SharedHeap<S> {
             if !heap.ranges.has_room() {
                 return Err(Error::new(
                     ErrorKind::OutOfMemory,
-                    "a pool has at most 2^26 ranges",
+                    "an arena has at most 2^25 ranges",
                 ));
             }
             heap.quick.scale_to(need.peak_live_bytes);

@@ -8,4 +8,4 @@ mod policy;
 mod rules;
 
 pub use policy::Bfc;
-pub use rules::SMALL_REQUEST;
+pub use rules::largest_small;

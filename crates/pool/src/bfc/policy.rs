@@ -1,7 +1,7 @@
 //! What the `bfc` pool does when no range fits, and when it holds too much.
 
 use super::rules::{EAGER_REQUESTS, Rules, Trades};
-use crate::arena::{Arena, Effort, Heap, Refill, SharedHeap, decline};
+use crate::arena::{Arena, Effort, Heap, MakeRoom, Refill, SharedHeap, decline};
 use crate::ranges::{NodeId, Spares};
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,7 +66,7 @@ unsafe impl Refill for Bfc {
         self.heap.reuse(need)
     }
 
-    fn refill(&self, need: &Need<'_>) -> Result<Block> {
+    fn refill(&self, need: &Need<'_>, make_room: MakeRoom<'_>) -> Result<Block> {
         let (shared, supply) = (&self.heap, &self.heap.supply);
         let exact = shared.region_size_for(need)?;
         let may_trade = self.may_trade();
@@ -99,6 +99,9 @@ unsafe impl Refill for Bfc {
             return Err(decline());
         }
         shared.release_spares(too_much)?;
+        if too_much(supply.held_bytes()) {
+            make_room(size)?;
+        }
         let has_traded = supply.held_bytes() < held;
         let region = shared.acquire(size, exact);
         shared.with(|heap, trades| {

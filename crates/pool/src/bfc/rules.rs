@@ -15,12 +15,22 @@ const EARNED_BY_A_TRADE: u64 = 1000;
 /// The peak has risen, and what was earned lapses, when it has grown by this share.
 const RISE: u64 = 64;
 
-/// Where spares cannot be traded, requests this small have regions of their own, and pin no large one.
-pub const SMALL_REQUEST: u64 = SHARED_REGION[0] / 2;
+/// Where spares can be traded, a request is small up to this share of the peak.
+const SMALL_SHARE: u64 = 1 << 14;
 
 /// A poor fit pins a region. So for this many requests after it last ran out, the pool shows each
 /// stream what the others have finished with. A steady workload records no fences.
 pub const EAGER_REQUESTS: u32 = 1 << 14;
+
+/// Requests up to this size have regions of their own, and so pin no large one.
+pub fn largest_small(peak_live: u64, may_trade: bool) -> u64 {
+    match may_trade {
+        // All regions are small then, and a second set of them would only hold more.
+        true if peak_live / PINNED_SHARE <= SHARED_REGION[0] => 0,
+        true => (peak_live / SMALL_SHARE).min(SHARED_REGION[0] / 2),
+        false => SHARED_REGION[0] / 2,
+    }
+}
 
 /// How often spares have been released for a new region, since the peak rose to `peak_live`.
 #[derive(Default, Clone, Copy)]

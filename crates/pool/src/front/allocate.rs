@@ -63,11 +63,8 @@ fn take(
     token: &mut u32,
 ) -> Option<(NonNull<RegionCore>, u64)> {
     let arenas = pool.fast_arenas().filter(|_| pool.deferred.is_empty())?;
-    let number = match arenas.is_for_main(size) && !long_lived {
-        true => 0,
-        false => arenas.route(size, long_lived),
-    };
-    let arena = pool.arena(number)?;
+    let number = arenas.routes.of(size, long_lived);
+    let arena = arenas.get(number)?;
     let mut guard = arena.contents.try_lock().unwrap_or_else(|| {
         arenas.note_contention(number);
         arena.contents.lock()
@@ -154,7 +151,7 @@ pub fn allocate_slow(
     let label = count(pool, &block, request.name);
     // SAFETY: the block has just been counted, and so keeps the pool alive.
     let mut buffer = unsafe { Buffer::with_owner(Arc::as_ptr(pool), block) };
-    if matches!(pool.source, Source::Other(_)) && (label != 0 || guard != 0) {
+    if matches!(pool.source, Source::Other(..)) && (label != 0 || guard != 0) {
         let is_guarded = guard != 0 && guards::write(&pool.supply, &outer, guard);
         let remarks = Remarks {
             label,

@@ -78,7 +78,7 @@ impl PoolBuilder {
 
     /// Makes the pool, with an allocator of the caller's that `make` builds on the pool's supply.
     pub fn build_with<A: Allocator>(self, make: impl FnOnce(Supply) -> Result<A>) -> Result<Pool> {
-        self.build_from(|supply| Ok(Source::Other(Box::new(make(supply)?))))
+        self.build_from(|supply| Ok(Source::other(Box::new(make(supply)?))))
     }
 
     pub(crate) fn build_from(self, make: impl FnOnce(Supply) -> Result<Source>) -> Result<Pool> {

@@ -82,7 +82,7 @@ unsafe fn free_slow(pool: &Shared, block: &Block, notes: Option<Box<Notes>>) -> 
         is_guarded,
     } = match pool.source {
         Source::Arenas(_) => Remarks::default(),
-        Source::Other(_) => pool.remarks.lock().remove(&id).unwrap_or_default(),
+        Source::Other(..) => pool.remarks.lock().remove(&id).unwrap_or_default(),
     };
     let name = {
         let arena = pool.arena_of(block);

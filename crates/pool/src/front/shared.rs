@@ -7,7 +7,7 @@ use super::observer::{Event, Observer};
 use super::peaks::{AllCounts, Peaks};
 use super::stats::Stats;
 use crate::arena::{Arena, Counts, Names};
-use crate::arenas::{Arenas, parts_of};
+use crate::arenas::Arenas;
 use crate::growable_memory::GrowableMemory;
 use crate::ranges::Spares;
 use once_cell::race::OnceBox;
@@ -36,7 +36,13 @@ pub enum Source {
     /// Its buffers are counted and named in the arena that they lie in.
     Arenas(Box<Arenas>),
     /// They are counted in an arena of the pool's own, which has no memory.
-    Other(Box<dyn Allocator>),
+    Other(Box<dyn Allocator>, Arc<Arena>),
+}
+
+impl Source {
+    pub fn other(allocator: Box<dyn Allocator>) -> Self {
+        Self::Other(allocator, Arena::new(1, Spares::WholeRegions))
+    }
 }
 
 /// What the pool knows of a block of another allocator, which has no node to note it in.
@@ -49,7 +55,6 @@ pub(super) struct Remarks {
 }
 
 pub struct Shared {
-    pub(super) main_arena: Arc<Arena>,
     pub(super) source: Source,
     /// By the id of the buffer. Those that have none are left out.
     pub(super) remarks: Lock<HashMap<u64, Remarks>>,
@@ -81,16 +86,14 @@ impl Shared {
         let (device, alignment) = (&account.device, account.device.info().alignment);
         let source = match source {
             // A node has no room for a guard.
-            Source::Arenas(arenas) if options.debug => Source::Other(arenas),
+            Source::Arenas(arenas) if options.debug => Source::other(arenas),
             source => source,
         };
-        let (main_arena, orders_streams) = match &source {
-            Source::Arenas(arenas) => (arenas.get(0).cloned(), true),
-            Source::Other(allocator) => (None, allocator.orders_streams()),
+        let (is_fast, orders_streams) = match &source {
+            Source::Arenas(_) => (options.observer.is_none(), true),
+            Source::Other(allocator, _) => (false, allocator.orders_streams()),
         };
-        let is_fast = main_arena.is_some() && options.observer.is_none();
         let pool = Arc::new(Self {
-            main_arena: main_arena.unwrap_or_else(|| Arena::new(alignment, Spares::WholeRegions)),
             remarks: Lock::default(),
             alignment,
             default_stream: device.order_of(account.core().default_stream),
@@ -145,32 +148,27 @@ impl Shared {
     pub(super) fn allocator(&self) -> &dyn Allocator {
         match &self.source {
             Source::Arenas(arenas) => &**arenas,
-            Source::Other(allocator) => &**allocator,
+            Source::Other(allocator, _) => &**allocator,
         }
     }
 
-    #[inline(always)]
-    pub(super) fn arena(&self, number: usize) -> Option<&Arena> {
-        match &self.source {
-            _ if number == 0 => Some(&self.main_arena),
-            Source::Arenas(arenas) => Some(arenas.get(number)?),
-            Source::Other(_) => None,
-        }
-    }
-
-    /// The arena that counts a block.
+    /// The arena that counts a live block.
     #[inline(always)]
     pub(super) fn arena_of(&self, block: &Block) -> &Arena {
-        (self.arena(parts_of(block.token()).0)).unwrap_or(&self.main_arena)
+        match &self.source {
+            Source::Arenas(arenas) => arenas.of(block.token()),
+            Source::Other(_, arena) => arena,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn all_arenas(&self) -> impl Iterator<Item = &Arena> + Clone {
-        let end = match &self.source {
-            Source::Arenas(arenas) => arenas.end(),
-            Source::Other(_) => 1,
+        let (arenas, own) = match &self.source {
+            Source::Arenas(arenas) => (Some(arenas), None),
+            Source::Other(_, own) => (None, Some(&**own)),
         };
-        (0..end).filter_map(|number| self.arena(number))
+        let all = arenas.map(|arenas| arenas.numbers().filter_map(|number| arenas.get(number)));
+        own.into_iter().chain(all.into_iter().flatten())
     }
 
     #[inline]
@@ -277,7 +275,7 @@ impl Shared {
     pub(super) fn is_surely_within_max_idle(&self) -> bool {
         self.options.max_idle.is_none_or(|max_idle| {
             let held = self.held_bytes() + self.account().stored_bytes();
-            held <= self.main_arena.counts.live_bytes().saturating_add(max_idle)
+            held <= self.live_bytes().saturating_add(max_idle)
         })
     }
 

@@ -34,7 +34,7 @@ impl Spaces {
     ///
     /// Free ranges do not coalesce across reservations, so the first is meant to be the only one.
     /// Where it is not, each later one doubles the total.
-    pub fn reserve(&self, supply: &Supply, least: u64) -> Result<AddressSpace> {
+    pub fn reserve(&self, supply: &Supply, least: u64, piece: u64) -> Result<AddressSpace> {
         let memory = (supply.device().info().total_memory).min(supply.limit().unwrap_or(u64::MAX));
         let addresses = supply.paging().map_or(0, |paging| paging.address_space);
         let most = addresses.min(MOST_ADDRESSES) / SHARE_OF_ADDRESSES;
@@ -43,7 +43,7 @@ impl Spaces {
         let reserved = (self.0.iter().flatten().map(|space| space.region().size())).sum::<u64>();
         let mut size = (2 * least).max(reserved).max(first).min(most.max(least));
         loop {
-            let space = supply.reserve(size);
+            let space = supply.reserve(size.next_multiple_of(piece));
             if !is_refusal(&space) || size == least {
                 return space;
             }

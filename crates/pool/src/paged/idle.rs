@@ -4,9 +4,6 @@ use super::table::{Address, Role, Table};
 use crate::arena::Heap;
 use crate::ranges::{Lane, Node, NodeId};
 
-/// How many of a list's free ranges that are smaller than the largest piece a quick search looks at.
-const SMALL_RANGES: usize = 32;
-
 #[derive(Clone, Copy)]
 pub struct IdlePiece {
     pub home: Address,
@@ -53,23 +50,17 @@ impl IdlePiece {
         })
     }
 
-    /// All of them, or at least the large ones, from the highest address down.
-    pub fn all(heap: &Heap, table: &Table, is_thorough: bool) -> Vec<Self> {
-        let (mut pieces, smallest) = (Vec::new(), table.sizes & table.sizes.wrapping_neg());
+    /// All of them, from the highest address down.
+    pub fn all(heap: &Heap, table: &Table, piece_size: u64) -> Vec<Self> {
+        let mut pieces = Vec::new();
         for list in heap.all_lists() {
-            let mut small_ranges = 0;
-            for node in heap.ranges.largest_first(list) {
+            for node in heap.ranges.at_least(list, piece_size, usize::MAX) {
                 let &Node {
                     region,
                     offset,
                     size,
                     ..
                 } = heap.ranges.get(node);
-                small_ranges += usize::from(!is_thorough && size < table.sizes / 2);
-                // Within a bin, ranges are in no order.
-                if size < smallest / 2 || small_ranges > SMALL_RANGES {
-                    break;
-                }
                 let slots = table
                     .from((region, offset))
                     .iter()

@@ -5,8 +5,9 @@ use super::marks::Marks;
 use super::table::{Address, Role, Slot, Table};
 use crate::arena::{Effort, Heap};
 use crate::ranges::{Lane, NodeId};
+use foldhash::HashSet;
 use std::cmp::Ordering;
-use stowage_core::{Mark, Need, Paging};
+use stowage_core::{Mark, Need};
 
 /// The steps are in this order, so that addresses and bytes are free before they are needed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +32,7 @@ pub struct Plan {
     /// The idle pieces that it returns, moves or releases.
     pub donors: Vec<IdlePiece>,
     pub created: u64,
-    pub released: u64,
+    pub moved: u64,
     /// It takes more than was allowed, while idle pieces are waiting for some stream.
     pub could_wait: bool,
 }
@@ -39,14 +40,12 @@ pub struct Plan {
 /// What a plan may do.
 #[derive(Clone, Copy)]
 pub struct Terms {
-    pub paging: Paging,
+    pub aliasing: bool,
     pub piece_size: u64,
     /// How much more the pool may hold before idle pieces are used instead.
     pub growth: u64,
-    /// Memory is short, so no new piece reaches further past the block than it must.
+    /// Memory is short, so the place that takes the least of it is better than the best fit.
     pub is_tight: bool,
-    /// Idle pieces will not become clean, so small ones cannot make way for large ones.
-    pub pieces_stay_dirty: bool,
     pub may_release: bool,
     /// The lanes of the request's stream.
     pub lanes: [Lane; 3],
@@ -84,11 +83,11 @@ impl Planner<'_> {
             let Some(plan) = self.first_place_in(free, need)? else {
                 continue;
             };
-            if !self.terms.is_tight || plan.growth() == 0 {
+            if !self.terms.is_tight || plan.created == 0 {
                 return Ok(Some(plan));
             }
             best = best
-                .filter(|best| best.growth() <= plan.growth())
+                .filter(|best| best.created <= plan.created)
                 .or(Some(plan));
         }
         Ok(best)
@@ -121,50 +120,34 @@ impl Planner<'_> {
         }
     }
 
-    /// Divides what is not backed into homes for pieces. Each is a power of two at a multiple of its
-    /// size, so that pieces fit each other's places. It returns those that no alias serves.
-    fn lay_out(&mut self, plan: &mut Plan, free: NodeId) -> Result<Vec<(Address, u64)>, Obstacle> {
-        let (heap, terms, (start, end)) = (self.heap, self.terms, plan.block);
-        let (range, page) = (heap.ranges.get(free), terms.paging.page_size);
-        let (region, mut at, mut homes) = (range.region, start / page * page, Vec::new());
-        let mut index = self.table.of(region).len() - self.table.from((region, at)).len();
-        while at < end {
-            if let Some(&slot) = self
+    /// Finds the homes that the block lacks, and returns those that no alias serves.
+    fn lay_out(&mut self, plan: &mut Plan, free: NodeId) -> Result<Vec<u64>, Obstacle> {
+        let (range, size) = (self.heap.ranges.get(free), self.terms.piece_size);
+        let (region, start, mut homes) = (range.region, plan.block.0 / size * size, Vec::new());
+        let mut index = self.table.of(region).len() - self.table.from((region, start)).len();
+        for at in (start..plan.block.1).step_by(size as usize) {
+            let slot = self
                 .table
                 .of(region)
                 .get(index)
-                .filter(|slot| slot.offset <= at)
-            {
-                let is_inside = range.offset <= slot.offset && slot.end() <= range.end();
-                if slot.role == Role::Home || is_inside && self.take_back(plan, region, slot, free)
-                {
-                    (at, index) = (slot.end(), index + 1);
-                    continue;
+                .copied()
+                .filter(|slot| slot.offset == at);
+            index += usize::from(slot.is_some());
+            match slot {
+                Some(slot) if slot.role == Role::Home => continue,
+                // Another thread has claimed a part of it.
+                _ if at < range.offset || at + size > range.end() => {
+                    return Err(Obstacle::Until(at + size));
                 }
+                Some(alias) if self.take_back(plan, region, alias, free) => {}
+                Some(alias) => {
+                    self.check_can_unmap(&alias)?;
+                    plan.steps.push(Step::Unalias((region, at), size));
+                    homes.push(at);
+                }
+                None => homes.push(at),
             }
-            let slots = &self.table.of(region)[index..];
-            let near = || {
-                slots
-                    .iter()
-                    .take_while(|slot| slot.offset < at + terms.piece_size)
-            };
-            let next_home = near()
-                .find(|slot| slot.role == Role::Home)
-                .map(|slot| slot.offset);
-            let mut most = next_home.unwrap_or(u64::MAX).min(range.end());
-            if terms.is_tight {
-                most = most.min(end.next_multiple_of(page));
-            }
-            let size = (terms.piece_size).min(1 << (most - at).ilog2().min(at.trailing_zeros()));
-            for alias in near().take_while(|slot| slot.offset < at + size) {
-                self.check_can_unmap(alias)?;
-                plan.steps
-                    .push(Step::Unalias((region, alias.offset), alias.size));
-                index += 1;
-            }
-            homes.push(((region, at), size));
-            plan.widen(at, size);
-            at += size;
+            plan.window = (plan.window.0.min(at), plan.window.1.max(at + size));
         }
         Ok(homes)
     }
@@ -200,7 +183,6 @@ impl Planner<'_> {
         self.table.pieces[piece.number].plan = *self.plans;
         plan.returns.push((piece.home, (region, alias.offset)));
         plan.donors.push(piece);
-        plan.widen(alias.offset, alias.size);
         true
     }
 
@@ -211,46 +193,24 @@ impl Planner<'_> {
     }
 
     /// Finds a piece for each home: a new one while the pool may grow, and then an idle one.
-    fn fill(&mut self, plan: &mut Plan, homes: &[(Address, u64)], region: u32) {
-        let (terms, mut donors) = (self.terms, Vec::new());
-        if homes.iter().map(|home| home.1).sum::<u64>() > terms.growth && terms.may_release {
-            donors = IdlePiece::all(self.heap, self.table, terms.is_tight);
+    fn fill(&mut self, plan: &mut Plan, homes: &[u64], region: u32) {
+        let (terms, size, mut donors) = (self.terms, self.terms.piece_size, Vec::new());
+        let wanted = homes.len().saturating_sub((terms.growth / size) as usize);
+        if wanted != 0 && terms.may_release {
+            donors = IdlePiece::all(self.heap, self.table, size);
             donors.retain(|piece| self.is_unspoken_for(piece, plan, region));
         }
         let is_withheld = donors.iter().any(|piece| !piece.is_clean);
         donors.retain(|piece| terms.may_move(piece));
-        let (mut moves, mut homes) = (Vec::new(), Vec::from_iter(homes.iter().rev().copied()));
-        while let Some((home, size)) = homes.pop() {
-            let may_create = plan.created + size <= terms.growth;
-            let donor = donors
-                .iter()
-                .position(|piece| !may_create && piece.size == size);
-            if let Some(donor) = donor.map(|at| donors.remove(at)) {
-                moves.push((size, donor.home, home));
-                plan.donors.push(donor);
-            } else if terms.pieces_stay_dirty
-                && !may_create
-                && donors.iter().any(|piece| piece.size < size)
-            {
-                homes.extend([((home.0, home.1 + size / 2), size / 2), (home, size / 2)]);
-            } else {
-                plan.created += size;
-                plan.steps.push(Step::Create(home, size));
-            }
-        }
-        keep_order(&mut moves);
-        (plan.steps).extend(
-            moves
-                .into_iter()
-                .map(|(size, from, to)| Step::Move(from, to, size)),
-        );
-        // Pieces of other sizes make way for new ones.
-        plan.release(
-            self.table,
-            donors,
-            plan.created.saturating_sub(terms.growth),
-        );
-        plan.could_wait = is_withheld && plan.growth() > terms.growth;
+        donors.truncate(wanted);
+        let (new, moved) = homes.split_at(homes.len() - donors.len());
+        // In rising order, neighbours stay neighbours and can move in one call.
+        let moves = donors.iter().rev().zip(moved);
+        (plan.steps).extend(moves.map(|(donor, &to)| Step::Move(donor.home, (region, to), size)));
+        (plan.steps).extend(new.iter().map(|&at| Step::Create((region, at), size)));
+        (plan.created, plan.moved) = (new.len() as u64 * size, moved.len() as u64 * size);
+        plan.could_wait = is_withheld && plan.created > terms.growth;
+        plan.donors.extend(donors);
     }
 }
 
@@ -258,50 +218,33 @@ impl Terms {
     /// Stream order keeps work at an alias ahead of the same stream's work at the new home.
     fn may_move(&self, piece: &IdlePiece) -> bool {
         let is_own = piece.lane.is_some_and(|lane| self.lanes.contains(&lane));
-        self.may_release && (piece.is_clean || self.paging.aliasing && is_own)
+        self.may_release && (piece.is_clean || self.aliasing && is_own)
     }
 }
 
 impl Plan {
-    pub fn growth(&self) -> u64 {
-        self.created.saturating_sub(self.released)
-    }
-
-    /// Adds the release of clean pieces, of at least `bytes` in all, and sorts the steps. No work is
-    /// left at the aliases of a clean piece: it has been dirty or in use ever since it left them.
-    pub fn release(&mut self, table: &Table, pieces: Vec<IdlePiece>, bytes: u64) {
-        let mut numbers = Vec::new();
-        for piece in pieces {
-            if piece.is_clean && self.released < bytes {
-                self.steps.push(Step::Release(piece.home, piece.size));
-                self.donors.push(piece);
-                self.released += piece.size;
-                numbers.push(piece.number);
-            }
+    /// Plans the release of clean pieces, of at least `bytes` in all. No work is left at the aliases
+    /// of a clean piece: it has been dirty or in use ever since it left them.
+    pub fn release(table: &Table, mut pieces: Vec<IdlePiece>, bytes: u64) -> Self {
+        pieces.retain(|piece| piece.is_clean);
+        let Some(size) = pieces.first().map(|piece| piece.size) else {
+            return Self::default();
+        };
+        pieces.truncate(bytes.div_ceil(size) as usize);
+        let numbers: HashSet<_> = pieces.iter().map(|piece| piece.number).collect();
+        let slots = table
+            .all()
+            .filter(|(_, slot)| numbers.contains(&slot.piece));
+        let step = |(region, slot): (u32, &Slot)| match slot.role {
+            Role::Home => Step::Release((region, slot.offset), size),
+            _ => Step::Unalias((region, slot.offset), size),
+        };
+        let mut steps: Vec<_> = slots.map(step).collect();
+        steps.sort_unstable();
+        Self {
+            steps,
+            donors: pieces,
+            ..Self::default()
         }
-        if !numbers.is_empty() {
-            numbers.sort_unstable();
-            let is_theirs =
-                |slot: &Slot| slot.role != Role::Home && numbers.binary_search(&slot.piece).is_ok();
-            let aliases = table.all().filter(|(_, slot)| is_theirs(slot));
-            (self.steps).extend(
-                aliases.map(|(region, slot)| Step::Unalias((region, slot.offset), slot.size)),
-            );
-        }
-        self.steps.sort_unstable();
-        self.steps.dedup();
     }
-
-    fn widen(&mut self, offset: u64, size: u64) {
-        self.window = (self.window.0.min(offset), self.window.1.max(offset + size));
-    }
-}
-
-/// Pairs the pieces of each size with their new homes in the same order, so that neighbours stay
-/// neighbours and can move in one call. A move is a size, an old home and a new one.
-fn keep_order(moves: &mut [(u64, Address, Address)]) {
-    let mut homes: Vec<_> = moves.iter().map(|&(size, _, to)| (size, to)).collect();
-    homes.sort_unstable();
-    moves.sort_unstable();
-    (moves.iter_mut().zip(homes)).for_each(|(step, (_, to))| step.2 = to);
 }

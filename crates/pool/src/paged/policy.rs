@@ -5,7 +5,7 @@ use super::idle::IdlePiece;
 use super::marks::Marks;
 use super::plan::{Plan, Planner, Step, Terms};
 use super::rules::{Slack, piece_size};
-use crate::arena::{Arena, BackedParts, Heap, Refill, SharedHeap, decline, is_refusal};
+use crate::arena::{Arena, BackedParts, Heap, MakeRoom, Refill, SharedHeap, decline, is_refusal};
 use crate::ranges::{Node, NodeId, Spares};
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use stowage_core::{Block, Error, ErrorKind, Mark, Need, Paging, Result, StreamId
 pub struct Paged {
     heap: SharedHeap<Pages>,
     paging: Paging,
+    piece_size: u64,
     /// That of the whole pool.
     slack: Arc<Slack>,
 }
@@ -24,6 +25,7 @@ pub struct Paged {
 struct Tried {
     unpassed: Marks,
     waiting_for_streams: bool,
+    making_room: bool,
     /// A move or release has failed, perhaps because a capture has just opened.
     moving: bool,
     /// The bytes that it was refused, and the refusal.
@@ -36,21 +38,23 @@ enum Next {
     Run(Box<Claim>),
     AskAbout(Mark),
     WaitForStreams,
+    MakeRoom(u64),
     Reserve,
     BeRefused(u64),
 }
 
 impl Paged {
-    pub fn new(supply: &Supply, paging: Paging, slack: Arc<Slack>) -> Self {
+    pub fn new(supply: &Supply, paging: Paging, class: usize, slack: Arc<Slack>) -> Self {
         let heap = SharedHeap::new(supply.clone(), Spares::EndsOfRegions, Pages::default());
         Self {
             heap,
             paging,
+            piece_size: piece_size(paging.page_size, class),
             slack,
         }
     }
 
-    fn back_a_block(&self, need: &Need<'_>) -> Result<Block> {
+    fn back_a_block(&self, need: &Need<'_>, make_room: MakeRoom<'_>) -> Result<Block> {
         let mut tried = Tried::default();
         loop {
             let (growth, result) = match self
@@ -68,7 +72,7 @@ impl Paged {
                         tried.moving = true;
                         continue;
                     }
-                    (claim.plan.growth(), result)
+                    (claim.plan.created, result)
                 }
                 Next::BeRefused(growth) => match self.heap.supply.check_room(growth) {
                     Ok(()) => continue,
@@ -83,6 +87,11 @@ impl Paged {
                 Next::WaitForStreams => {
                     tried.waiting_for_streams = true;
                     self.heap.settle_for(need);
+                    continue;
+                }
+                Next::MakeRoom(growth) => {
+                    tried.making_room = true;
+                    make_room(growth)?;
                     continue;
                 }
                 Next::Reserve => {
@@ -114,13 +123,13 @@ impl Paged {
         }
         let (allowance, room) = (self.slack.allowance(need.peak_since_trim), supply.room());
         let (paging, is_shared) = (self.paging, heap.lanes.has_several_streams());
+        let were_apart = is_shared && heap.keeps_streams_apart;
         let terms = Terms {
-            paging,
-            piece_size: piece_size(self.paging.page_size, need.peak_live_bytes),
+            aliasing: paging.aliasing,
+            piece_size: self.piece_size,
             growth: allowance.saturating_sub(supply.held_bytes()).min(room)
-                * u64::from(!is_tight && !need.exact),
+                * u64::from(!(is_tight || need.exact || tried.making_room)),
             is_tight,
-            pieces_stay_dirty: is_shared && heap.keeps_streams_apart,
             may_release: !tried.moving && supply.may_release(),
             lanes: heap.lanes.usable_by(need.stream),
         };
@@ -137,20 +146,21 @@ impl Paged {
             Ok(None) => return Next::Reserve,
             Err(mark) => return Next::AskAbout(mark),
         };
-        let growth = plan.growth();
+        let growth = plan.created;
         // On a device that is behind, what a stream gives away comes back too late, and both grow.
         let is_behind = plan.could_wait && tried.waiting_for_streams;
         heap.keeps_streams_apart |= is_behind && is_shared && supply.device().tracks_all_work();
-        let should_wait = plan.could_wait && !terms.pieces_stay_dirty;
+        let should_wait = plan.could_wait && !were_apart;
         match &tried.growing {
             _ if need.may_decline && growth > terms.growth => Next::Return(Err(decline())),
             _ if should_wait && !tried.waiting_for_streams => Next::WaitForStreams,
+            _ if growth > terms.growth && !tried.making_room => Next::MakeRoom(growth),
             Some((refused, refusal)) if growth >= *refused && growth != 0 => {
                 Next::Return(Err(refusal.clone()))
             }
             _ if growth > room => Next::BeRefused(growth),
             _ => {
-                self.slack.earn(&plan);
+                self.slack.earn(plan.moved);
                 let owner = (need.stream, supply.mark(need.stream));
                 let claim = Claim::new(heap, pages, plan, paging.aliasing, owner);
                 match claim.plan.steps.is_empty() {
@@ -195,7 +205,7 @@ impl Paged {
             self.heap.look(|_, pages| pages.spaces.clone()),
         );
         let padding = need.alignment * u64::from(need.alignment > supply.device().info().alignment);
-        let space = spaces.reserve(supply, need.size + padding)?;
+        let space = spaces.reserve(supply, need.size + padding, self.piece_size)?;
         let surplus = self.heap.with(|heap, pages| {
             // Another thread has reserved meanwhile, and that may serve this request too.
             if !Arc::ptr_eq(&spaces, &pages.spaces) {
@@ -211,19 +221,16 @@ impl Paged {
     }
 
     /// Releases clean pieces down to `target`, and says whether others are waiting for a stream.
-    fn release_pieces(&self, target: u64, is_thorough: bool) -> Result<bool> {
+    fn release_pieces(&self, target: u64) -> Result<bool> {
         let supply = &self.heap.supply;
         let excess = supply.held_bytes().saturating_sub(target);
         if excess == 0 {
             return Ok(false);
         }
         let claim = self.heap.with(|heap, pages| {
-            let (pieces, mut plan) = (
-                IdlePiece::all(heap, &pages.table, is_thorough),
-                Plan::default(),
-            );
+            let pieces = IdlePiece::all(heap, &pages.table, self.piece_size);
             let could_wait = heap.lanes.is_divided || pieces.iter().any(|piece| !piece.is_clean);
-            plan.release(&pages.table, pieces, excess);
+            let plan = Plan::release(&pages.table, pieces, excess);
             let owner = (StreamId::NONE, supply.mark(StreamId::NONE));
             match plan.steps.is_empty() {
                 true => Err(could_wait),
@@ -276,25 +283,22 @@ unsafe impl Refill for Paged {
         self.heap.reuse(need)
     }
 
-    fn refill(&self, need: &Need<'_>) -> Result<Block> {
+    fn refill(&self, need: &Need<'_>, make_room: MakeRoom<'_>) -> Result<Block> {
         let held = self.heap.supply.held_bytes();
         // Pieces that were made for a request which then failed would only starve other programs.
-        self.back_a_block(need)
-            .inspect_err(|_| _ = self.release_pieces(held, true))
+        self.back_a_block(need, make_room)
+            .inspect_err(|_| _ = self.release_pieces(held))
     }
 
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
-        // Under `max_idle` every free may come here, and must not look at every gap.
-        let is_thorough = target == 0 || !patience.is_zero();
-        let mut released = self.release_pieces(target, is_thorough);
+        let mut released = self.release_pieces(target);
         if target == 0 || matches!(released, Ok(true)) && self.heap.supply.held_bytes() > target {
             self.heap.settle(patience);
-            released = released.and(self.release_pieces(target, is_thorough));
+            released = released.and(self.release_pieces(target));
         }
         if target != 0 {
             return released.map(drop);
         }
-        self.slack.forget();
         self.heap.with(|heap, _| heap.keeps_streams_apart = false);
         released.and(self.release_empty_reservations())
     }

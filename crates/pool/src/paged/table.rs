@@ -41,8 +41,6 @@ pub struct Table {
     slots: Vec<Vec<Slot>>,
     pub pieces: Vec<Piece>,
     unused_pieces: Vec<usize>,
-    /// The sizes that pieces have had, each of which is one bit.
-    pub sizes: u64,
 }
 
 impl Slot {
@@ -111,7 +109,7 @@ impl Table {
                 self.pieces.push(Piece::default());
                 self.pieces.len() - 1
             });
-        (self.pieces[piece].home, self.sizes) = (home, self.sizes | size);
+        self.pieces[piece].home = home;
         self.slots
             .resize(self.slots.len().max(home.0 as usize + 1), Vec::new());
         let (index, offset, role) = (self.index(home), home.1, Role::Home);

@@ -5,7 +5,7 @@ use super::lane::{self, LaneMut};
 use super::node::{KEEPER, Lane, List, NONE, Node, NodeId, RECYCLED, Readiness, USED};
 
 /// Nodes are numbered below this, which leaves a token's top bits for the number of an arena.
-pub const MAX_NODES: u32 = 1 << 27;
+pub const MAX_NODES: u32 = 1 << 26;
 const FIRST_NODE: usize = 2;
 
 /// Which free ranges are spares.
