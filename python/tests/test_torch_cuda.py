@@ -194,6 +194,20 @@ def test_a_mem_pool_lends_its_memory_only_if_it_was_made_to() -> None:
         del pool
 
 
+def test_the_error_tells_a_private_pools_idle_memory_from_what_is_live() -> None:
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = empty(MOST)
+    with pytest.raises(torch.OutOfMemoryError, match="too much is live"):
+        empty(MOST)
+    del tensor
+    with pytest.raises(torch.OutOfMemoryError, match="is kept in private pools") as error:
+        empty(MOST)
+    assert "held:    0 B live" in str(error.value)
+    assert "MiB idle in private pools" in str(error.value)
+    del pool, error
+
+
 def test_nested_pools_take_only_their_own_threads_requests() -> None:
     def pool_of(tensor: torch.Tensor) -> tuple[int, int]:
         [found] = [

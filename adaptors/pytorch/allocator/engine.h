@@ -247,7 +247,7 @@ private:
             found = attempt(device, block, lane, is_private);
         }
         if (!found) {
-            std::string report = refusal_;
+            std::string report = with_private_idle(device, refusal_);
             block.origin = Origin::kPrivatePool;
             block.address =
                 is_private ? nullptr : pools.borrow(device, block.requested, block.stream);
@@ -265,6 +265,16 @@ private:
         }
         if (context) block.notes = new Notes{std::move(context), {}};
         return hand_out(device, block);
+    }
+
+    // To Stowage a private pool's segments are live, whatever lies in them.
+    std::string with_private_idle(Device &device, const std::string &report) {
+        auto stats = native.getDeviceStats(device.index);
+        int64_t idle = stats.reserved_bytes[0].current - stats.active_bytes[0].current;
+        idle = std::min<int64_t>(idle, pools.table.bytes[device.index]);
+        if (idle <= 0 || report != stowage_last_error()) return report;
+        stowage_adaptor_report_private_idle(idle);
+        return stowage_last_error();
     }
 
     [[noreturn]] void fail(Device &device, const Block &block, Context context, bool is_recorded,

@@ -130,6 +130,9 @@ bool stowage_adaptor_is_open(uint32_t ordinal);
 // What the device and its budgets hold.
 uint64_t stowage_adaptor_held_bytes(const StowageDevice *device);
 
+// Corrects this thread's last out-of-memory error, for the bytes that are idle inside segments.
+void stowage_adaptor_report_private_idle(uint64_t bytes);
+
 // Calls `visit` for each range of the device and its budgets, except segments. Those of one region
 // come together, and in order.
 StowageStatus stowage_adaptor_spans(const StowageDevice *device,

@@ -1,9 +1,9 @@
 //! How a failure reaches C.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use stowage::{Error, ErrorKind};
+use stowage::{Error, ErrorKind, OutOfMemory};
 
 /// The result of a call. Later versions may add failures.
 #[repr(C)]
@@ -42,6 +42,12 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    /// The figures of the last error, if it has any.
+    static LAST_REPORT: Cell<Option<OutOfMemory>> = const { Cell::new(None) };
+}
+
+pub(crate) fn take_last_report() -> Option<OutOfMemory> {
+    LAST_REPORT.try_with(Cell::take).ok().flatten()
 }
 
 #[cold]
@@ -49,6 +55,7 @@ pub(crate) fn fail(status: StowageStatus, message: impl ToString) -> Failure {
     let message = CString::new(message.to_string().replace('\0', " ")).unwrap_or_default();
     // An exit handler may run after the thread's variables are gone.
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
+    take_last_report();
     Failure(status)
 }
 
@@ -71,7 +78,9 @@ impl From<Error> for Failure {
             ErrorKind::Asleep => StowageStatus::Asleep,
             _ => StowageStatus::Driver,
         };
-        fail(status, error)
+        let failure = fail(status, &error);
+        let _ = LAST_REPORT.try_with(|last| last.set(error.out_of_memory().cloned()));
+        failure
     }
 }
 

@@ -4,7 +4,7 @@ use super::buffers::StowageAdaptorStream;
 use crate::StowageDevice;
 use crate::device::shared;
 use crate::handles::{create, destroy};
-use crate::status::{StowageStatus, call, given};
+use crate::status::{StowageStatus, call, fail, given, take_last_report};
 use std::mem::MaybeUninit;
 use stowage::cuda::Cuda;
 use stowage::{CaptureGuard, ErrorKind, Space};
@@ -107,4 +107,16 @@ pub extern "C" fn stowage_adaptor_is_open(ordinal: u32) -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_adaptor_held_bytes(device: &StowageDevice) -> u64 {
     device.pool.device().usage(Space::Device).held_bytes
+}
+
+/// Corrects this thread's last out-of-memory error, for the bytes that are idle inside segments.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_adaptor_report_private_idle(bytes: u64) {
+    call(|| match take_last_report() {
+        Some(report) => Err(fail(
+            StowageStatus::OutOfMemory,
+            report.with_private_idle(bytes),
+        )),
+        None => Ok(()),
+    });
 }

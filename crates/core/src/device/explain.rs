@@ -135,6 +135,7 @@ impl<'a> Diagnosis<'a> {
             padding_bytes: breakdown.padding_bytes,
             pending_bytes: breakdown.pending_bytes,
             charged_bytes: self.outside,
+            private_idle_bytes: 0,
             largest_free_range,
             driver_free_bytes: device.free_memory().filter(|_| is_device_memory),
             holders,

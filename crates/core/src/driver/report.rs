@@ -30,6 +30,8 @@ pub struct OutOfMemory {
     pub pending_bytes: u64,
     /// Bytes charged from outside the pools.
     pub charged_bytes: u64,
+    /// Bytes that lie idle in an engine's private pools, which serve nothing else.
+    pub private_idle_bytes: u64,
     /// The largest cached range of the pool that was asked.
     pub largest_free_range: u64,
     /// What the driver says is free, where it knows.
@@ -93,9 +95,33 @@ pub enum Cause {
     GraphCapture,
     /// The process could reserve no more addresses.
     AddressSpace,
+    /// Enough bytes are idle, but in PyTorch's pools for graphs and `MemPool`s.
+    PrivatePools,
 }
 
 impl OutOfMemory {
+    /// Takes account of what is idle inside buffers that an engine cuts its own blocks from.
+    #[doc(hidden)]
+    pub fn with_private_idle(mut self, bytes: u64) -> Self {
+        self.private_idle_bytes = bytes.min(self.live_bytes);
+        self.live_bytes -= self.private_idle_bytes;
+        // Without a limit, the room is what the driver has free.
+        let needed =
+            self.live_bytes + self.padding_bytes + self.charged_bytes + self.requested_bytes;
+        let would_fit = match self.limit.filter(|_| self.refusal.is_none()) {
+            Some(limit) => needed <= limit,
+            None => {
+                let room = self.driver_free_bytes.unwrap_or(0) + self.cached_bytes;
+                self.requested_bytes <= room + self.private_idle_bytes
+            }
+        };
+        let is_most_of_the_idle = self.private_idle_bytes > self.cached_bytes;
+        if self.cause == Cause::TooMuchLive && would_fit && is_most_of_the_idle {
+            self.cause = Cause::PrivatePools;
+        }
+        self
+    }
+
     /// The one thing to try.
     pub fn advice(&self) -> String {
         let advice = match (self.cause, self.limit) {
@@ -103,7 +129,10 @@ impl OutOfMemory {
                 "raise the group's limit, or give this process a guaranteed share (group_share)"
             }
             (Cause::TooMuchLive, Some(limit)) if self.refusal.is_none() => {
-                let kept = self.live_bytes + self.padding_bytes + self.charged_bytes;
+                let kept = self.live_bytes
+                    + self.private_idle_bytes
+                    + self.padding_bytes
+                    + self.charged_bytes;
                 let excess = match (kept + self.requested_bytes).saturating_sub(limit) {
                     0 => self.requested_bytes.max(limit / 100),
                     excess => excess,
@@ -125,6 +154,9 @@ impl OutOfMemory {
                 "free buffers before a capture opens, and drop the reservations of unused graphs"
             }
             (Cause::AddressSpace, _) => "raise `ulimit -v`, or use the bfc pool",
+            (Cause::PrivatePools, _) => {
+                "delete the graphs and MemPools that are done with, or let graphs share a pool"
+            }
         };
         advice.into()
     }
@@ -139,6 +171,7 @@ impl fmt::Display for Cause {
             Self::AnotherProcess => "another process or library holds the memory",
             Self::GraphCapture => "a graph capture keeps idle memory from being released",
             Self::AddressSpace => "the process has run out of address space",
+            Self::PrivatePools => "idle memory is kept in private pools",
         })
     }
 }
@@ -208,6 +241,13 @@ impl fmt::Display for OutOfMemory {
         )?;
         if self.padding_bytes != 0 {
             write!(f, ", {} padding", Size(self.padding_bytes))?;
+        }
+        if self.private_idle_bytes != 0 {
+            write!(
+                f,
+                ", {} idle in private pools",
+                Size(self.private_idle_bytes)
+            )?;
         }
         if self.charged_bytes != 0 {
             write!(f, ", {} charged from outside", Size(self.charged_bytes))?;

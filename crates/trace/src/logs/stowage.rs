@@ -5,13 +5,14 @@ use stowage_core::Cause;
 use super::message::{Detail, Engine, Message};
 use super::pattern::{bytes, first, last, pattern, start};
 
-const CAUSES: [Cause; 6] = [
+const CAUSES: [Cause; 7] = [
     Cause::TooMuchLive,
     Cause::Fragmentation,
     Cause::PendingStreams,
     Cause::AnotherProcess,
     Cause::GraphCapture,
     Cause::AddressSpace,
+    Cause::PrivatePools,
 ];
 
 pub(super) fn find(text: &str) -> Vec<Message> {
@@ -31,6 +32,7 @@ pub(super) fn find(text: &str) -> Vec<Message> {
             request_bytes: bytes(&found[2]),
             live_bytes: get(pattern!("held: SIZE live")),
             idle_bytes: get(pattern!("live, SIZE cached")),
+            private_idle_bytes: get(pattern!(", SIZE idle in private pools")),
             limit_bytes: get(pattern!("limit: SIZE, set by")),
             free_bytes: get(pattern!("; SIZE free")),
             ..Message::default()

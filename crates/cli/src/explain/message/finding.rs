@@ -85,7 +85,9 @@ impl Finding {
             stowage::Cause::Fragmentation => Some(Cause::Fragmentation),
             stowage::Cause::PendingStreams => Some(Cause::PendingFrees),
             stowage::Cause::AnotherProcess => Some(Cause::Taken(0)),
-            stowage::Cause::GraphCapture => Some(Cause::IdleInPrivatePools),
+            stowage::Cause::GraphCapture | stowage::Cause::PrivatePools => {
+                Some(Cause::IdleInPrivatePools)
+            }
             _ => None,
         };
         let proof = match figures.cause == cause {

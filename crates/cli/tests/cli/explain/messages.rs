@@ -386,3 +386,19 @@ fn our_own_error_is_read_alone_and_inside_pytorchs() {
     assert_fields(&inside, expected);
     File::new(inside).assert_says(EXPLAIN, &["stowage run --explain"]);
 }
+
+#[test]
+fn our_own_error_names_a_private_pools_idle_memory() {
+    let device = stowage::Device::new(stowage::Dry::new(0)).unwrap();
+    let budget = device.budget("job", 8 << 20).unwrap();
+    let pool = stowage::Policy::DIRECT.pool_in(&budget).unwrap();
+    let _segment = pool.allocate(6 << 20).unwrap();
+    let error = (pool.allocate(stowage::Request::new(4 << 20).retry(false))).unwrap_err();
+    for (idle, cause) in [(1 << 20, "too_much_live"), (6 << 20, "private_pools")] {
+        let report = error.out_of_memory().unwrap().clone();
+        assert_fields(
+            &report.with_private_idle(idle).to_string(),
+            json!({"cause": cause, "idle_in_private_pools_bytes": idle}),
+        );
+    }
+}
