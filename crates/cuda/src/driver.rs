@@ -89,6 +89,8 @@ entry_points! {
         cuMemAddressFree(CUdeviceptr, usize);
         cuMemCreate(*mut u64, usize, *const AllocationProp, u64);
         cuMemRelease(u64);
+        cuMemExportToShareableHandle(*mut c_int, u64, c_uint, u64);
+        cuMemImportFromShareableHandle(*mut u64, isize, c_uint);
         cuMemMap(CUdeviceptr, usize, usize, u64, u64);
         cuMemUnmap(CUdeviceptr, usize);
         cuMemSetAccess(CUdeviceptr, usize, *const AccessDesc, usize);

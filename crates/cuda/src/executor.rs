@@ -20,6 +20,7 @@ use stowage_core::{
 const USUAL_PAGE: u64 = 2 << 20;
 const UNIFIED_ADDRESSING: c_uint = 41;
 const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 102;
+const FILE_DESCRIPTORS_SUPPORTED: c_uint = 103;
 
 /// A CUDA device, in its primary context or an [adopted](Self::adopt) one. Any thread may use it,
 /// and no call changes that thread's current context.
@@ -28,6 +29,7 @@ pub struct Cuda {
     pub(crate) context: Arc<Context>,
     pub(crate) info: DeviceInfo,
     pub(crate) textures: TextureLimits,
+    pub(crate) can_export: bool,
     pub(crate) access: Arc<Access>,
     pub(crate) observer: Arc<Observer>,
 }
@@ -52,7 +54,7 @@ impl Cuda {
     }
 
     pub(crate) fn within(context: Context, device: CUdevice, ordinal: u32) -> Result<Self> {
-        let (info, textures) = context.run(|calls| {
+        let (info, textures, can_export) = context.run(|calls| {
             let ask = |attribute| {
                 let mut value = 0;
                 // SAFETY: the pointer is to a local.
@@ -86,13 +88,15 @@ impl Cuda {
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
                 info.paging = paging(context.driver, ordinal);
             }
-            Ok((info, TextureLimits::of(ask)?))
+            let can_export = cfg!(unix) && has(FILE_DESCRIPTORS_SUPPORTED)?;
+            Ok((info, TextureLimits::of(ask)?, can_export))
         })?;
         let context = Arc::new(context);
         Ok(Self {
             context,
             info,
             textures,
+            can_export,
             access: Arc::default(),
             observer: Arc::default(),
         })

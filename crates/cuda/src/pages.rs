@@ -6,10 +6,12 @@ use crate::executor::devices;
 use crate::leftovers::Release;
 use crate::memory::{Kind, length};
 use crate::observer::MemoryChange;
-use crate::structures::{AccessDesc, device_memory, location};
+use crate::structures::{AccessDesc, HANDLE_TYPE_FILE_DESCRIPTOR, device_memory, location};
 use crate::{Cuda, CudaMemory};
 use cudarc::driver::sys::{CUdeviceptr, CUmemGenericAllocationHandle as Handle};
 use std::ffi::c_uint;
+#[cfg(unix)]
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use stowage_core::{Error, ErrorKind, Piece, Result, VirtualMemory};
 
 const ACCESS_READ_WRITE: c_uint = 3;
@@ -20,6 +22,15 @@ impl Cuda {
             let message = format!("{} has no virtual memory management", self.info);
             Error::new(ErrorKind::Unsupported, message)
         })
+    }
+
+    #[cfg(unix)]
+    fn export_calls(&self) -> Result<&'static PageCalls> {
+        if !self.can_export {
+            let message = format!("{} cannot share its pages with other processes", self.info);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.page_calls()
     }
 
     /// Lets the device `peer` use this one's `paged` memory, both what is mapped now and what will
@@ -93,11 +104,11 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
 
     fn create(&self, size: u64) -> Result<Piece> {
         self.context.release_leftovers(false);
-        let (calls, len, kind) = (
-            self.page_calls()?,
-            length(size)?,
-            device_memory(self.info.ordinal),
-        );
+        let (calls, len) = (self.page_calls()?, length(size)?);
+        let mut kind = device_memory(self.info.ordinal);
+        if self.can_export {
+            kind.handle_types = HANDLE_TYPE_FILE_DESCRIPTOR;
+        }
         let mut handle: Handle = 0;
         // SAFETY: the pointers are to locals.
         (self.context).run(|_| unsafe { call!(calls, cuMemCreate(&mut handle, len, &kind, 0)) })?;
@@ -146,5 +157,35 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
         let released = (self.context).run(|_| unsafe { self.context.release([handle]) });
         self.context.release_leftovers(false);
         released
+    }
+
+    #[cfg(unix)]
+    unsafe fn export(&self, piece: &Piece) -> Result<OwnedFd> {
+        let (calls, handle, mut descriptor) =
+            (self.export_calls()?, *piece.handle::<Handle>()?, -1);
+        // SAFETY: the caller's promise, and the pointer is to a local. The descriptor is new.
+        self.context.run(|_| unsafe {
+            let kind = HANDLE_TYPE_FILE_DESCRIPTOR;
+            call!(
+                calls,
+                cuMemExportToShareableHandle(&mut descriptor, handle, kind, 0)
+            )?;
+            Ok(OwnedFd::from_raw_fd(descriptor))
+        })
+    }
+
+    #[cfg(unix)]
+    unsafe fn import(&self, descriptor: BorrowedFd<'_>, size: u64) -> Result<Piece> {
+        // The driver takes the number itself in place of a pointer, and does not close it.
+        let (calls, number) = (self.export_calls()?, descriptor.as_raw_fd() as isize);
+        let (mut handle, kind): (Handle, _) = (0, HANDLE_TYPE_FILE_DESCRIPTOR);
+        // SAFETY: the caller's promise, and the pointer is to a local.
+        self.context.run(|_| unsafe {
+            call!(
+                calls,
+                cuMemImportFromShareableHandle(&mut handle, number, kind)
+            )
+        })?;
+        Ok(Piece::new(size, handle))
     }
 }

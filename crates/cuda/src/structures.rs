@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint};
 
 const ALLOCATION_TYPE_PINNED: c_uint = 1;
 const LOCATION_TYPE_DEVICE: c_uint = 1;
+pub(crate) const HANDLE_TYPE_FILE_DESCRIPTOR: c_uint = 1;
 
 /// `CUmemLocation`. cudarc's fields differ from one CUDA version to the next; the layout does not.
 #[repr(C)]

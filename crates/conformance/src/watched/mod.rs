@@ -5,6 +5,8 @@
 
 mod textures;
 
+#[cfg(unix)]
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -248,5 +250,18 @@ unsafe impl<E: Executor> VirtualMemory<Self> for Watched<E> {
         unsafe { self.pages()?.destroy(piece) }?;
         self.counts.bytes.fetch_sub(size, SeqCst);
         Ok(())
+    }
+
+    #[cfg(unix)]
+    unsafe fn export(&self, piece: &Piece) -> Result<OwnedFd> {
+        // SAFETY: the caller's promise.
+        unsafe { self.pages()?.export(piece) }
+    }
+
+    #[cfg(unix)]
+    unsafe fn import(&self, descriptor: BorrowedFd<'_>, size: u64) -> Result<Piece> {
+        // SAFETY: the caller's promise.
+        let import = || unsafe { self.pages()?.import(descriptor, size) };
+        self.counts.take(size, import)
     }
 }

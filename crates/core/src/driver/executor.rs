@@ -1,6 +1,8 @@
 //! What a backend implements.
 
 use super::{DeviceInfo, ImageDesc, ImageLayout, ImageObject, Piece, Result, Space};
+#[cfg(unix)]
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -216,6 +218,25 @@ pub unsafe trait VirtualMemory<E: Executor> {
     /// # Safety
     /// The piece is this executor's, and is mapped nowhere.
     unsafe fn destroy(&self, piece: Piece) -> Result<()>;
+
+    /// A descriptor for another process to [`import`](Self::import). The memory lasts until that is
+    /// closed, even if the piece is destroyed. By default it is unsupported.
+    ///
+    /// # Safety
+    /// The piece is this executor's.
+    #[cfg(unix)]
+    unsafe fn export(&self, _piece: &Piece) -> Result<OwnedFd> {
+        Err(super::Error::lacks("share its pages with other processes"))
+    }
+
+    /// A piece that is the same memory as an exported one. By default it is unsupported.
+    ///
+    /// # Safety
+    /// The descriptor is from [`export`](Self::export) on this kind of executor, of `size` bytes.
+    #[cfg(unix)]
+    unsafe fn import(&self, _descriptor: BorrowedFd<'_>, _size: u64) -> Result<Piece> {
+        Err(super::Error::lacks("share its pages with other processes"))
+    }
 }
 
 /// Images. Each side of one is from 1 to its [`max_extent`](Self::max_extent).

@@ -130,8 +130,8 @@ entry_points! {
     fn cuDeviceGetAttribute(_state, value: Out<c_int>, attribute: u32, device: c_int) {
         index_or_ordinal(device)?;
         value.set(match attribute {
-            // Unified addressing, virtual memory management and memory pools.
-            41 | 102 | 115 => 1,
+            // Unified addressing, virtual memory management, its file descriptors, and memory pools.
+            41 | 102 | 103 | 115 => 1,
             // A warp's threads, and a block's registers and shared bytes.
             10 => 32,
             12 => 1 << 16,

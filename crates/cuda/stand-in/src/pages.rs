@@ -4,6 +4,8 @@ use crate::backing::Backing;
 use crate::memory::{Extent, Kind, Memory};
 use crate::state::*;
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::Arc;
 
 pub const PAGE: u64 = 2 << 20;
@@ -19,8 +21,17 @@ pub struct Pages {
 pub struct Physical {
     device: usize,
     backing: Arc<Backing>,
+    sharing: Sharing,
     released: bool,
     mappings: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sharing {
+    Private,
+    Exportable,
+    /// It counts where it was made.
+    Imported,
 }
 
 /// The words of a `CUmemAllocationProp`: type, handle types, location, and four of zeros.
@@ -30,7 +41,7 @@ type Access = [u32; 3];
 
 fn device_of(properties: Option<&Properties>) -> Outcome<usize> {
     match properties {
-        // PyTorch asks for memory that could be exported as a file descriptor.
+        // The one handle type is a file descriptor.
         Some(&[1, 0 | 1, 1, device, 0, 0, 0, 0]) if (device as usize) < DEVICES => {
             Ok(device as usize)
         }
@@ -39,6 +50,13 @@ fn device_of(properties: Option<&Properties>) -> Outcome<usize> {
             "not the properties of plain device memory",
         )),
     }
+}
+
+fn reopen(descriptor: RawFd) -> std::io::Result<File> {
+    File::options()
+        .read(true)
+        .write(true)
+        .open(format!("/proc/self/fd/{descriptor}"))
 }
 
 fn whole_pages(address: u64, size: u64) -> Outcome {
@@ -78,7 +96,9 @@ impl Memory {
         };
         change(physical);
         if physical.released && physical.mappings == 0 {
-            self.used[physical.device] -= physical.backing.size();
+            if physical.sharing != Sharing::Imported {
+                self.used[physical.device] -= physical.backing.size();
+            }
             self.pages.physical.remove(&handle);
         }
     }
@@ -125,7 +145,28 @@ entry_points! {
         whole_pages(0, size).and(rule(flags == 0, INVALID_VALUE, "the flags are zero"))?;
         state.memory.charge(device, size)?;
         let (number, backing) = (state.unique(), Backing::new(size));
-        let physical = Physical { device, backing, released: false, mappings: 0 };
+        let sharing = if of.is_some_and(|of| of[1] == 1) { Sharing::Exportable } else { Sharing::Private };
+        let physical = Physical { device, backing, sharing, released: false, mappings: 0 };
+        state.memory.pages.physical.insert(number, physical);
+        handle.set(number)
+    }
+
+    fn cuMemExportToShareableHandle(state, descriptor: Out<RawFd>, handle: u64, kind: u32, flags: u64) {
+        state.current()?;
+        let physical = state.memory.handle(handle)?;
+        let valid = (kind, flags) == (1, 0) && physical.sharing == Sharing::Exportable;
+        rule(valid, INVALID_VALUE, "a file descriptor, as was asked for when the handle was made")?;
+        let file = physical.backing.share().and_then(reopen);
+        descriptor.set(file.map_err(|_| Fault::Answer(OUT_OF_MEMORY))?.into_raw_fd())
+    }
+
+    fn cuMemImportFromShareableHandle(state, handle: Out<u64>, descriptor: isize, kind: u32) {
+        let (_, device) = state.current()?;
+        rule(kind == 1, INVALID_VALUE, "the handle is a file descriptor")?;
+        let backing = (reopen(descriptor as RawFd).and_then(Backing::of_file))
+            .map_err(|_| Fault::Violation(INVALID_VALUE, "the descriptor is not of exported memory"))?;
+        let physical = Physical { device, backing, sharing: Sharing::Imported, released: false, mappings: 0 };
+        let number = state.unique();
         state.memory.pages.physical.insert(number, physical);
         handle.set(number)
     }

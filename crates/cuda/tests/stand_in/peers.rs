@@ -2,8 +2,9 @@
 
 use crate::MIB;
 use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
-use stowage_core::{Device, ErrorKind, Executor, Transfers};
+use stowage_core::{Device, ErrorKind, Executor, Transfers, VirtualMemory};
 use stowage_cuda::{Cuda, MemoryChange};
 use stowage_cuda_stand_in::StandIn;
 use stowage_pool::{Policy, Request};
@@ -87,4 +88,34 @@ fn an_observer_knows_every_range_that_the_device_holds() {
         assert_eq!(known(), 0);
         driver.assert_clean();
     }
+}
+
+#[test]
+fn an_imported_piece_is_the_exported_memory_and_outlives_it() {
+    let driver = StandIn::load();
+    let cuda = Cuda::new(0).unwrap();
+    let (range, stream) = (
+        cuda.reserve(4 * MIB).unwrap(),
+        cuda.create_stream().unwrap(),
+    );
+    let (piece, mut seen) = (cuda.create(2 * MIB).unwrap(), [0; 3]);
+    let [here, there] = [0, 2 * MIB].map(|offset| (&range, offset));
+    // SAFETY: the places lie apart in the new reservation, and each download waits for all work.
+    unsafe {
+        let imported = cuda
+            .import(cuda.export(&piece).unwrap().as_fd(), 2 * MIB)
+            .unwrap();
+        cuda.map(&[&piece, &imported], here).unwrap();
+        cuda.upload(&stream, here, &[1, 2, 3]).unwrap();
+        cuda.download(&stream, here, &mut [0; 3]).unwrap();
+        cuda.unmap(&piece, here).unwrap();
+        cuda.destroy(piece).unwrap();
+        cuda.download(&stream, there, &mut seen).unwrap();
+        cuda.unmap(&imported, there).unwrap();
+        cuda.destroy(imported).unwrap();
+        cuda.free(range).unwrap();
+    }
+    assert_eq!(seen, [1, 2, 3]);
+    drop((stream, cuda));
+    driver.assert_clean();
 }
