@@ -60,7 +60,8 @@ fn a_graphs_addresses_stay_reserved_until_it_is_let_go_and_its_launches_finish()
             assert_eq!(rig.refusal(MIB), ErrorKind::OutOfMemory);
             launches.resume();
         });
-        rig.pool.allocate(16 * MIB).unwrap();
+        // The background thread may be the one that releases the graph's memory.
+        until(|| rig.pool.allocate(16 * MIB).is_ok());
     });
 }
 
