@@ -74,8 +74,16 @@ pub(crate) fn work(pool: &Pool, board: &str, seat: u64) -> Result<u64> {
         }
         (board.longest_micros).fetch_max(start.elapsed().as_micros() as u64, SeqCst);
     }
-    pool.device().trim()?;
-    Ok(pool.device().usage(Space::Device).held_bytes)
+    // The thread that answers neighbours may be in the middle of giving some back.
+    let start = Instant::now();
+    loop {
+        pool.device().trim()?;
+        let held = pool.device().usage(Space::Device).held_bytes;
+        if held == 0 || start.elapsed() > Duration::from_secs(2) {
+            return Ok(held);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// What a run that kept the limit saw.
