@@ -73,9 +73,22 @@ impl<S> SharedHeap<S> {
         step(heap, state)
     }
 
+    /// The arena's fast path, for a request that the pool's own could not take.
+    fn take(&self, need: &Need<'_>) -> Option<Block> {
+        let heap = &mut self.arena.contents.lock().heap;
+        if need.alignment != heap.rounded(1) || heap.is_time_to_settle() {
+            return None;
+        }
+        let node = heap.take(need.size, need.stream)?;
+        heap.block(node, 0, need.size)
+    }
+
     /// Serves a request that the fast path declined, from what is free in any lane that its stream
     /// may use, or that other streams have just finished with.
     pub fn reuse(&self, need: &Need<'_>) -> Result<Option<Block>> {
+        if let Some(block) = self.take(need) {
+            return Ok(Some(block));
+        }
         self.sweep_retired_streams();
         let (found, should_settle) = self.with(|heap, _| {
             if !heap.ranges.has_room() {
@@ -87,6 +100,7 @@ impl<S> SharedHeap<S> {
             heap.quick.scale_to(need.peak_live_bytes);
             heap.lanes.open(&mut heap.ranges, need.stream);
             if heap.is_time_to_settle() {
+                heap.eager_requests -= 1;
                 return Ok((None, true));
             }
             let found = heap.reuse(need, Effort::Usual).or_else(|| {

@@ -2,7 +2,10 @@
 
 use super::table::{Address, Role, Table};
 use crate::arena::Heap;
-use crate::ranges::{Lane, Node, NodeId};
+use crate::ranges::{Lane, NodeId};
+
+/// Listing so many free ranges takes less time than the driver does to move one piece.
+const RANGES_LISTED_FOR_A_PIECE: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct IdlePiece {
@@ -13,6 +16,14 @@ pub struct IdlePiece {
     pub node: NodeId,
     pub lane: Option<Lane>,
     pub is_clean: bool,
+}
+
+/// The free ranges that were large enough for a piece when they were last listed, by address.
+#[derive(Default)]
+pub struct LargeRanges {
+    nodes: Vec<NodeId>,
+    /// How many pieces must be wanted before another listing is worth its time.
+    pieces_until_next: usize,
 }
 
 impl IdlePiece {
@@ -40,40 +51,57 @@ impl IdlePiece {
     ) -> Option<Self> {
         let piece = Some(table.pieces[number]).filter(|piece| piece.busy_slots == 0)?;
         let within = |node| Self::within(heap, node, piece.home, size, number);
-        within(near).or_else(|| {
-            let mut lists = heap.all_lists();
-            lists.find_map(|list| {
-                heap.ranges
-                    .at_least(list, size, usize::MAX)
-                    .find_map(within)
-            })
-        })
+        within(near).or_else(|| free_ranges(heap, size).find_map(within))
     }
 
-    /// All of them, from the highest address down.
-    pub fn all(heap: &Heap, table: &Table, piece_size: u64) -> Vec<Self> {
-        let mut pieces = Vec::new();
-        for list in heap.all_lists() {
-            for node in heap.ranges.at_least(list, piece_size, usize::MAX) {
-                let &Node {
-                    region,
-                    offset,
-                    size,
-                    ..
-                } = heap.ranges.get(node);
-                let slots = table
-                    .from((region, offset))
-                    .iter()
-                    .take_while(|slot| slot.offset < offset + size);
-                let homes = slots.filter(|slot| {
-                    slot.role == Role::Home && table.pieces[slot.piece].busy_slots == 0
-                });
-                pieces.extend(homes.filter_map(|slot| {
-                    Self::within(heap, node, (region, slot.offset), slot.size, slot.piece)
-                }));
-            }
+    /// Those of a node, if that is still free, from the highest address down.
+    fn all_in(heap: &Heap, table: &Table, node: NodeId) -> impl Iterator<Item = Self> {
+        let pieces = heap.ranges.get_if_free(node).map(move |free| {
+            let slots = table.within((free.region, free.offset), free.end());
+            (slots.iter().rev())
+                .filter(|slot| slot.role == Role::Home && table.pieces[slot.piece].busy_slots == 0)
+                .filter_map(move |slot| {
+                    Self::within(
+                        heap,
+                        node,
+                        (free.region, slot.offset),
+                        slot.size,
+                        slot.piece,
+                    )
+                })
+        });
+        pieces.into_iter().flatten()
+    }
+}
+
+/// The free ranges of at least `size`.
+fn free_ranges(heap: &Heap, size: u64) -> impl Iterator<Item = NodeId> {
+    (heap.all_lists()).flat_map(move |list| heap.ranges.at_least(list, size, usize::MAX))
+}
+
+impl LargeRanges {
+    pub fn list(&mut self, heap: &Heap, piece_size: u64) {
+        self.nodes.clear();
+        self.nodes.extend(free_ranges(heap, piece_size));
+        let address = |&node: &NodeId| (heap.ranges.get(node).region, heap.ranges.get(node).offset);
+        self.nodes.sort_unstable_by_key(address);
+        self.pieces_until_next = self.nodes.len() / RANGES_LISTED_FOR_A_PIECE;
+    }
+
+    /// Lists them again for a plan that wants so many pieces, unless they are too many for that.
+    /// The pool then grows by at most one piece for every 256 ranges before it sees the newest.
+    pub fn refresh(&mut self, heap: &Heap, table: &Table, piece_size: u64, wanted: usize) {
+        if wanted > self.pieces_until_next {
+            return self.list(heap, piece_size);
         }
-        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.home));
-        pieces
+        self.pieces_until_next -= wanted;
+        let is_bare =
+            |&mut node: &mut NodeId| IdlePiece::all_in(heap, table, node).next().is_none();
+        while self.nodes.pop_if(is_bare).is_some() {}
+    }
+
+    /// Their idle pieces, from the highest address down.
+    pub fn pieces(&self, heap: &Heap, table: &Table) -> impl Iterator<Item = IdlePiece> {
+        (self.nodes.iter().rev()).flat_map(|&node| IdlePiece::all_in(heap, table, node))
     }
 }

@@ -1,6 +1,6 @@
 //! Works out where a block goes, and the driver calls that would put memory behind it.
 
-use super::idle::IdlePiece;
+use super::idle::{IdlePiece, LargeRanges};
 use super::marks::Marks;
 use super::table::{Address, Role, Slot, Table};
 use crate::arena::{Effort, Heap};
@@ -67,6 +67,7 @@ pub struct Planner<'a> {
     pub unpassed: &'a Marks,
     /// The number of the last plan.
     pub plans: &'a mut u64,
+    pub large_ranges: &'a mut LargeRanges,
 }
 
 impl Planner<'_> {
@@ -196,13 +197,18 @@ impl Planner<'_> {
     fn fill(&mut self, plan: &mut Plan, homes: &[u64], region: u32) {
         let (terms, size, mut donors) = (self.terms, self.terms.piece_size, Vec::new());
         let wanted = homes.len().saturating_sub((terms.growth / size) as usize);
+        let mut is_withheld = false;
         if wanted != 0 && terms.may_release {
-            donors = IdlePiece::all(self.heap, self.table, size);
-            donors.retain(|piece| self.is_unspoken_for(piece, plan, region));
+            let urgency = if terms.is_tight { usize::MAX } else { wanted };
+            (self.large_ranges).refresh(self.heap, self.table, size, urgency);
+            let idle = self.large_ranges.pieces(self.heap, self.table);
+            donors.extend(
+                idle.filter(|piece| self.is_unspoken_for(piece, plan, region))
+                    .inspect(|piece| is_withheld |= !piece.is_clean)
+                    .filter(|piece| terms.may_move(piece))
+                    .take(wanted),
+            );
         }
-        let is_withheld = donors.iter().any(|piece| !piece.is_clean);
-        donors.retain(|piece| terms.may_move(piece));
-        donors.truncate(wanted);
         let (new, moved) = homes.split_at(homes.len() - donors.len());
         // In rising order, neighbours stay neighbours and can move in one call.
         let moves = donors.iter().rev().zip(moved);
@@ -223,14 +229,12 @@ impl Terms {
 }
 
 impl Plan {
-    /// Plans the release of clean pieces, of at least `bytes` in all. No work is left at the aliases
-    /// of a clean piece: it has been dirty or in use ever since it left them.
-    pub fn release(table: &Table, mut pieces: Vec<IdlePiece>, bytes: u64) -> Self {
-        pieces.retain(|piece| piece.is_clean);
+    /// Plans the release of clean pieces. No work is left at the aliases of such a piece: it has
+    /// been dirty or in use ever since it left them.
+    pub fn release(table: &Table, pieces: Vec<IdlePiece>) -> Self {
         let Some(size) = pieces.first().map(|piece| piece.size) else {
             return Self::default();
         };
-        pieces.truncate(bytes.div_ceil(size) as usize);
         let numbers: HashSet<_> = pieces.iter().map(|piece| piece.number).collect();
         let slots = table
             .all()

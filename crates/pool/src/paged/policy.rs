@@ -1,10 +1,10 @@
 //! What the paged pool does when the best place for a block has no memory behind it.
 
 use super::claim::{Claim, Pages};
-use super::idle::IdlePiece;
 use super::marks::Marks;
 use super::plan::{Plan, Planner, Step, Terms};
 use super::rules::{Slack, piece_size};
+use super::table::Role;
 use crate::arena::{Arena, BackedParts, Heap, MakeRoom, Refill, SharedHeap, decline, is_refusal};
 use crate::ranges::{Node, NodeId, Spares};
 use std::cmp::Ordering;
@@ -140,6 +140,7 @@ impl Paged {
             passed: &pages.passed,
             unpassed: &tried.unpassed,
             plans: &mut pages.plans,
+            large_ranges: &mut pages.large_ranges,
         };
         let plan = match planner.place(need) {
             Ok(Some(plan)) => plan,
@@ -228,12 +229,14 @@ impl Paged {
             return Ok(false);
         }
         let claim = self.heap.with(|heap, pages| {
-            let pieces = IdlePiece::all(heap, &pages.table, self.piece_size);
-            let could_wait = heap.lanes.is_divided || pieces.iter().any(|piece| !piece.is_clean);
-            let plan = Plan::release(&pages.table, pieces, excess);
+            pages.large_ranges.list(heap, self.piece_size);
+            let pieces = || pages.large_ranges.pieces(heap, &pages.table);
+            let count = excess.div_ceil(self.piece_size) as usize;
+            let clean = pieces().filter(|piece| piece.is_clean).take(count);
+            let plan = Plan::release(&pages.table, clean.collect());
             let owner = (StreamId::NONE, supply.mark(StreamId::NONE));
             match plan.steps.is_empty() {
-                true => Err(could_wait),
+                true => Err(heap.lanes.is_divided || pieces().next().is_some()),
                 false => Ok(Claim::new(heap, pages, plan, self.paging.aliasing, owner)),
             }
         });
@@ -314,7 +317,8 @@ impl Paged {
             return vec![(free.offset, free.size)];
         }
         let mut parts = Vec::<(u64, u64)>::new();
-        for home in pages.table.homes_in((free.region, free.offset), free.end()) {
+        let slots = pages.table.within((free.region, free.offset), free.end());
+        for home in slots.iter().filter(|slot| slot.role == Role::Home) {
             let (start, end) = (home.offset.max(free.offset), home.end().min(free.end()));
             match parts.last_mut().filter(|last| last.0 + last.1 == start) {
                 Some(last) => last.1 += end - start,

@@ -66,13 +66,10 @@ impl Table {
             .flat_map(|(region, own)| own.iter().map(move |slot| (region, slot)))
     }
 
-    /// The homes that overlap a range.
-    pub fn homes_in(&self, start: Address, end: u64) -> impl Iterator<Item = &Slot> {
-        let slots = self
-            .from(start)
-            .iter()
-            .take_while(move |slot| slot.offset < end);
-        slots.filter(|slot| slot.role == Role::Home)
+    /// The slots that overlap a range.
+    pub fn within(&self, start: Address, end: u64) -> &[Slot] {
+        let slots = self.from(start);
+        &slots[..slots.partition_point(|slot| slot.offset < end)]
     }
 
     /// The first offset in a range that is in no piece's home, or the largest number if there is none.
