@@ -86,7 +86,7 @@ def measure(allocator: str, device: str, steps: int) -> dict[str, str | float]:
 def measure_apart(allocator: str, device: str, steps: int) -> Any:  # noqa: ANN401
     """An allocator is chosen once in a process."""
     options = ["--only", allocator, "--device", device, "--steps", str(steps)]
-    conf = {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{allocator == EXPANDABLE}"}
+    conf = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True" * (allocator == EXPANDABLE)}
     output = subprocess.check_output([sys.executable, __file__, *options], env=os.environ | conf)
     return json.loads(output.splitlines()[-1])
 

@@ -249,12 +249,8 @@ def is_shared_with_a_child(tensor: torch.Tensor) -> bool:
 
 def multiprocessing() -> None:
     neighbours = [filled(6) for _ in range(3)]
-    try:
-        assert is_shared_with_a_child(filled(7))
-    except RuntimeError as error:
-        if "pool=bfc" not in str(error):
-            raise
-        raise NotHere("refused: use pool=bfc") from error
+    assert is_shared_with_a_child(filled(7))
+    assert is_shared_with_a_child(filled(7, 50 * MIB))
     assert all(holds(neighbour, 6) for neighbour in neighbours)
 
 

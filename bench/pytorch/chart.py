@@ -5,7 +5,7 @@ from html import escape
 SERIES = [
     ("PyTorch's default", "#d94801"),
     ("PyTorch's expandable segments", "#fdae6b"),
-    ("Stowage, pool=auto", "#08519c"),
+    ("Stowage", "#08519c"),
 ]
 TITLE = "Memory held beyond the peak of live bytes, over ten passes (shorter is better)"
 LEFT, LONGEST_BAR, BAR, GROUP = 150, 500, 14, 56

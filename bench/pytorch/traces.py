@@ -1,4 +1,4 @@
-"""The large traces on PyTorch's two allocators and on Stowage, all three in one process.
+"""The large and shifting traces on PyTorch's two allocators and on Stowage, all three in one process.
 
 It runs on the stand-in driver, which counts what each holds. See `cargo xtask bench pytorch`.
 """
@@ -63,7 +63,7 @@ class Trace:
         buffers: dict[str, tuple[int, int]] = {}
         unused: list[int] = []
         live = 0
-        with gzip.open(path, "rt") as file:
+        with gzip.open(path, "rt") if path.suffix == ".gz" else path.open() as file:
             for row in csv.DictReader(file):
                 stream = int(row.get("stream") or 0)
                 if row["op"] == "alloc":
@@ -101,11 +101,11 @@ class Trace:
 def start_contenders() -> list[Contender]:
     driver.stand_in_set_memory(c_uint64(DEVICE_BYTES))
     own = shim.current_allocator()
-    stowage.use_torch_cuda("pool=auto")
+    stowage.use_torch_cuda()
     torch.cuda.init()
     ours = shim.current_allocator()
     assert ours != own
-    return [Contender(own, 0, False), Contender(own, 1, True), Contender(ours, 0, False)]
+    return [Contender(own, 0, False), Contender(own, 1, True), Contender(ours, 0, True)]
 
 
 def measure(path: Path) -> Row:

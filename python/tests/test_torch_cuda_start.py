@@ -22,7 +22,7 @@ def run(script: str, **variables: str) -> None:
 def test_nothing_starts_before_the_first_allocation_and_settings_of_pytorchs_own_hold() -> None:
     script = """
 before = driver.stand_in_calls(b"cuInit")
-stowage.use_torch_cuda("pool=auto")
+stowage.use_torch_cuda()
 stowage.use_torch_cuda()
 assert driver.stand_in_calls(b"cuInit") == before and driver.stand_in_objects() == 0
 graph = torch.cuda.CUDAGraph()
@@ -126,9 +126,88 @@ def test_an_unchanged_script_is_served_and_recorded_on_the_gpu(tmp_path: Path) -
     options = [
         "--name-lines",
         "--settings",
-        f"pool=auto,limit.cuda=1GiB,record.cuda={tmp_path}/r.csv",
+        f"limit.cuda=1GiB,record.cuda={tmp_path}/r.csv",
     ]
     command = [sys.executable, "-m", "stowage", "run", *options, script]
     summary = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     assert "cuda:1: 1 allocations; at the peak, 4.0 MiB live" in summary and "cuda:0" not in summary
     assert "job.py:2 <module>" in (tmp_path / "r.csv").read_text()
+
+
+def test_libraries_see_mapped_memory_as_expandable_segments() -> None:
+    script = """
+import os
+stowage.use_torch_cuda()
+assert os.environ["PYTORCH_CUDA_ALLOC_CONF"] == "max_split_size_mb:64,expandable_segments:True"
+kept = empty(MIB)
+snapshot = torch.cuda.memory._snapshot()
+assert snapshot["allocator_settings"]["expandable_segments"]
+assert snapshot["allocator_settings"]["max_split_size"] == 64 * MIB
+assert [segment["is_expandable"] for segment in snapshot["segments"]] == [True]
+"""
+    run(script, PYTORCH_ALLOC_CONF="max_split_size_mb:64")
+    run("""
+import os
+stowage.use_torch_cuda("pool=bfc")
+assert "expandable" not in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
+""")
+
+
+def test_with_expandable_segments_turned_off_a_tensor_has_the_drivers_own_handle() -> None:
+    script = """
+def has_handle(tensor):
+    address = ctypes.c_void_p(tensor.data_ptr())
+    return driver.cuIpcGetMemHandle(ctypes.create_string_buffer(64), address) == 0
+
+stowage.use_torch_cuda()
+first = filled(7)
+torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+mapped = empty(3 * MIB)
+torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+last = empty(3 * MIB)
+assert has_handle(first) and has_handle(last) and is_shared_with_a_child(first)
+assert driver.stand_in_calls(b"cuMemAlloc_v2") == 2 and driver.stand_in_calls(b"cuMemCreate") == 2
+"""
+    run(script, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:False")
+
+
+def test_tensors_that_are_sent_share_descriptors_and_give_them_back() -> None:
+    run("""
+import os
+
+def open_files():
+    return len(os.listdir("/proc/self/fd"))
+
+stowage.use_torch_cuda()
+assert is_shared_with_a_child(filled(7))
+tensors, before = [empty(512) for _ in range(2000)], open_files()
+handles = [tensor.untyped_storage()._share_cuda_() for tensor in tensors]
+with_all = open_files()
+assert with_all <= before + 2
+for handle in handles:
+    torch.UntypedStorage._release_ipc_counter_cuda(*handle[4:6])
+del tensors
+torch.cuda.ipc_collect()
+assert torch.cuda.memory_allocated() == 0 and open_files() < with_all
+""")
+
+
+def test_bfc_pads_no_tensor_and_lets_no_tiny_one_pin_a_large_region() -> None:
+    run("""
+stowage.use_torch_cuda("pool=bfc,limit=512MiB")
+layers = [empty(32 * MIB) for _ in range(16)]
+del layers
+torch.cuda.empty_cache()
+empty(128 * MIB)
+tiny = empty(32)
+assert empty(400 * MIB).data_ptr()
+""")
+
+
+def test_the_hooks_map_nothing_that_a_device_without_peer_access_may_copy() -> None:
+    run("""
+driver.stand_in_part_devices()
+torch.cuda.memory.change_current_allocator(stowage._torch._pluggable("", ""))
+kept = filled(7)
+assert driver.stand_in_calls(b"cuMemCreate") == 0 and holds(kept, 7)
+""")

@@ -344,7 +344,7 @@ struct Allocator : caching::CUDAAllocator {
 
     void enablePeerAccess(Index index, Index owner) override {
         engine->native.enablePeerAccess(index, owner);
-        raise_unless_ok(stowage_adaptor_open_to_peer(engine->open(owner).handle, index));
+        raise_unless_ok(stowage_open_to_peer(engine->open(owner).handle, index));
     }
 
     // With no peer access, only the second call can copy memory that is mapped by page.
@@ -371,16 +371,12 @@ struct Allocator : caching::CUDAAllocator {
         return start;
     }
 
-    // PyTorch's allocator opens the driver's bare handle, so the receiver need not use Stowage.
+    // PyTorch's allocator opens the driver's bare handle too, so the receiver need not use Stowage.
     caching::ShareableHandle shareIpcHandle(void *address) override {
-        const Block &block = block_at(address);
+        Block &block = block_at(address);
         if (block.origin == Origin::kPrivatePool) return engine->native.shareIpcHandle(address);
         auto allocation = allocation_of(block);
-        TORCH_CHECK(
-            allocation,
-            "Stowage: CUDA cannot send this tensor to another process, because its memory is "
-            "mapped page by page. Use the setting pool=bfc, or allocate the tensor in a "
-            "torch.cuda.MemPool; and keep it out of any budget that can sleep.");
+        if (!allocation) return engine->exports.share(engine->blocks, block);
         c10::cuda::CUDAGuard guard(block.device);
         cudaIpcMemHandle_t handle;
         C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, allocation->first));
@@ -411,6 +407,7 @@ extern "C" __attribute__((visibility("default"))) const char *stowage_torch_inst
     if (engine) return nullptr;
     caching::CUDAAllocator &native = *caching::get();
     if (native.initialized()) return "PyTorch has already started its own CUDA allocator";
+    expandable::turn_on_for(settings);
     engine = new Engine(native, std::make_shared<Segments>(), settings);
     auto *allocator = new Allocator;
     caching::allocator.store(allocator);

@@ -17,12 +17,15 @@ namespace stowage {
 namespace caching = c10::cuda::CUDACachingAllocator;
 using Streams = std::vector<c10::cuda::CUDAStream>;
 using Context = std::shared_ptr<c10::GatheredContext>;
+using Pieces = std::vector<std::shared_ptr<struct ExportedPiece>>;
 
 // What few blocks need.
 struct Notes {
     Context context;
     // Recorded streams that Stowage cannot watch: another device's, or one that PyTorch borrowed.
     Streams foreign_uses;
+    // What it lies in, once it has been sent to another process.
+    Pieces exported;
 };
 
 enum class Origin : uint8_t { kPool, kPrivatePool, kDriver };

@@ -35,6 +35,7 @@ public:
     Device(c10::DeviceIndex index, const std::string &settings) : index(index) {
         raise_unless_ok(stowage_open_shared("cuda", index, settings.c_str(), &handle));
         raise_unless_ok(stowage_adaptor_track_all_work(handle));
+        is_paged = stowage_adaptor_is_paged(handle);
         cudaDeviceProp properties;
         C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
         total_bytes = properties.totalGlobalMem;
@@ -167,6 +168,7 @@ public:
     const c10::DeviceIndex index;
     StowageDevice *handle;
     size_t total_bytes;
+    bool is_paged;
     // Raised to PyTorch's once the pool has given less, since asking for it takes the slow path.
     std::atomic<size_t> alignment = 1;
     // As `note_held` last saw them, and as the pool told the last request.

@@ -3,7 +3,9 @@
 
 #include <c10/core/impl/GPUTrace.h>
 
+#include "expandable.h"
 #include "history.h"
+#include "ipc.h"
 #include "private_pools.h"
 
 namespace stowage {
@@ -131,6 +133,7 @@ public:
 
     caching::CUDAAllocator &native;
     Blocks blocks;
+    Exports exports;
     History history;
     PrivatePools pools;
     std::atomic<int> device_count = 0;
@@ -153,9 +156,10 @@ private:
     C10_ALWAYS_INLINE StowageStatus from_pool(Device &device, Block &block, const Lane &lane) {
         StowageAdaptorAllocation made;
         size_t alignment = device.alignment.load(std::memory_order_relaxed);
+        bool is_unmapped = device.is_paged && !expandable::is_on();
         if (StowageStatus status =
                 stowage_adaptor_allocate(device.handle, rounded(block.requested), alignment,
-                                         lane.stream, &block.buffer, &made))
+                                         is_unmapped, lane.stream, &block.buffer, &made))
             return status;
         if (C10_UNLIKELY(made.address % kGrain != 0)) return realign(device, block, lane);
         block.address = reinterpret_cast<void *>(made.address), block.origin = Origin::kPool;
@@ -263,7 +267,7 @@ private:
             history.record(TraceEntry::ALLOC, device.index, size_t(block.address), block.requested,
                            block.stream, context);
         }
-        if (context) block.notes = new Notes{std::move(context), {}};
+        if (context) block.notes = new Notes{std::move(context), {}, {}};
         return hand_out(device, block);
     }
 
@@ -301,6 +305,8 @@ private:
 
     C10_NOINLINE void free_with_care(Device &device, Block &block) {
         std::unique_ptr<Notes> notes(block.notes);
+        // Once the buffer is freed, other pieces may come to these addresses.
+        if (notes) notes->exported.clear();
         if (block.origin == Origin::kPrivatePool) return native.raw_delete(block.address);
         if (block.origin == Origin::kDriver) {
             return release(device, block.address, notes ? notes->foreign_uses : Streams{});

@@ -28,6 +28,9 @@ struct Args {
     /// Use these traces instead of the recorded ones
     #[arg(long)]
     trace: Vec<PathBuf>,
+    /// Only write the held-out shifting workloads to this folder, as traces
+    #[arg(long)]
+    save_shifting: Option<PathBuf>,
     /// Replay only this pool or peer, for a profiler to watch
     #[arg(long)]
     profile: Option<String>,
@@ -53,6 +56,9 @@ enum Part {
 
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
+    if let Some(folder) = args.save_shifting {
+        return sets::save_shifting(&folder);
+    }
     let sets = match args.trace.is_empty() {
         true => Sets::recorded()?,
         false => Sets::of(&args.trace)?,

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use stowage_bench::workloads::Workload;
-use stowage_trace::Trace;
+use stowage_trace::{Event, Trace, TraceWriter};
 
 pub type Traces = Vec<(&'static str, Trace)>;
 
 /// A trace that is given by its path counts as large from this peak on.
 const LARGE: u64 = 4 << 30;
+const HELD_OUT_SEED: u64 = 2;
 
 #[derive(Default)]
 pub struct Sets {
@@ -28,7 +29,7 @@ impl Sets {
             large: folder("traces/large")?,
             large_held_out: folder("traces/held-out")?,
             shifting: generated(&Workload::SHIFTING, 1),
-            shifting_held_out: generated(&Workload::SHIFTING, 2),
+            shifting_held_out: generated(&Workload::SHIFTING, HELD_OUT_SEED),
         })
     }
 
@@ -50,6 +51,21 @@ impl Sets {
 pub fn generated(workloads: &[Workload], seed: u64) -> Traces {
     let generate = |workload: &Workload| (workload.name(), workload.generate(seed));
     workloads.iter().map(generate).collect()
+}
+
+pub fn save_shifting(folder: &Path) -> Result<()> {
+    for (name, trace) in generated(&Workload::SHIFTING, HELD_OUT_SEED) {
+        let mut writer = TraceWriter::new(Vec::new())?;
+        for event in trace.events() {
+            match *event {
+                Event::Alloc { slot, size, .. } => writer.alloc(slot.into(), size, 0, None)?,
+                Event::Free { slot, .. } => writer.free(slot.into(), 0)?,
+                _ => {}
+            }
+        }
+        std::fs::write(folder.join(name).with_extension("csv"), writer.into_inner())?;
+    }
+    Ok(())
 }
 
 fn folder(path: &str) -> Result<Traces> {

@@ -24,6 +24,9 @@
 // Waits for streams to finish with freed memory, but not for other threads to free more.
 #define STOWAGE_NO_WAIT_FOR_THREADS 8
 
+// Gives a part of one ordinary driver allocation, for a library that cannot use mapped pages.
+#define STOWAGE_UNMAPPED 16
+
 // The result of a call. Later versions may add failures.
 typedef enum StowageStatus {
   // The call succeeded.
@@ -68,6 +71,9 @@ typedef struct StowageGraphPool StowageGraphPool;
 // may be touched.
 typedef struct StowageGrowable StowageGrowable;
 
+// Another process's buffer, open in this one.
+typedef struct StowageImport StowageImport;
+
 // A request with options. Zero is the default of each.
 typedef struct StowageRequest {
   // Set this to sizeof(StowageRequest).
@@ -78,7 +84,7 @@ typedef struct StowageRequest {
   size_t alignment;
   // The stream that will use the buffer.
   void *stream;
-  // Any of STOWAGE_LONG_LIVED, STOWAGE_ZEROED, STOWAGE_NO_RETRY and STOWAGE_NO_WAIT_FOR_THREADS.
+  // Any of the flags from STOWAGE_LONG_LIVED to STOWAGE_UNMAPPED.
   uint64_t flags;
   // Names the buffer in out-of-memory reports and recordings. It is copied.
   const char *name;
@@ -201,6 +207,10 @@ const char *stowage_backend(const struct StowageDevice *device);
 // ignored. A process may exit without closing.
 enum StowageStatus stowage_close(struct StowageDevice *device);
 
+// Lets the CUDA device `peer` use this one's mapped memory, now and later. cuCtxEnablePeerAccess
+// covers only the driver's ordinary allocations, so call both.
+enum StowageStatus stowage_open_to_peer(const struct StowageDevice *device, uint32_t peer);
+
 // Sends this device's allocations on `stream` to a graph's pool: that of `shared`, or a new one if
 // that is NULL. Call it before the driver's capture begins. Graphs that share a pool must never
 // run at once, and allocate what must survive another's run with STOWAGE_LONG_LIVED.
@@ -257,6 +267,22 @@ enum StowageStatus stowage_growable_use_on(const struct StowageGrowable *growabl
 
 // Frees the buffer without waiting for its streams; their queued work is safe. NULL is ignored.
 enum StowageStatus stowage_growable_destroy(struct StowageGrowable *growable);
+
+// Sends a CUDA buffer over a Unix socket, for another process's stowage_import. It first waits for
+// the buffer's queued work, and no other thread may name the buffer meanwhile. Even after a free,
+// the memory is kept until every importer has closed it or has ended. Linux only.
+enum StowageStatus stowage_export(const struct StowageDevice *device, void *address, int socket);
+
+// Receives a buffer from stowage_export, and gives its first byte and its size. The device is the
+// exporter's GPU, or has peer access to it.
+enum StowageStatus stowage_import(const struct StowageDevice *device,
+                                  int socket,
+                                  void **address,
+                                  size_t *size,
+                                  struct StowageImport **imported);
+
+// Closes an imported buffer, once this process's work on it has finished. NULL is ignored.
+enum StowageStatus stowage_import_close(struct StowageImport *imported);
 
 // Allocates `size` bytes for work on `stream`. `*address` is NULL on failure and for size 0.
 enum StowageStatus stowage_allocate(const struct StowageDevice *device,

@@ -26,6 +26,14 @@ typedef struct StowageAdaptorAllocation {
   uint64_t held_bytes;
 } StowageAdaptorAllocation;
 
+// The physical memory behind a part of a buffer, as another process can take it.
+typedef struct StowageAdaptorPiece {
+  uint64_t address;
+  uint64_t size;
+  // The caller closes it.
+  int descriptor;
+} StowageAdaptorPiece;
+
 // A range that a pool holds.
 typedef struct StowageAdaptorSpan {
   uint64_t address;
@@ -87,6 +95,7 @@ StowageStatus stowage_adaptor_stream(const StowageDevice *device,
 StowageStatus stowage_adaptor_allocate(const StowageDevice *device,
                                        size_t size,
                                        size_t alignment,
+                                       bool is_unmapped,
                                        const struct StowageAdaptorStream *stream,
                                        struct StowageAdaptorBuffer *buffer,
                                        struct StowageAdaptorAllocation *allocation);
@@ -97,6 +106,11 @@ StowageStatus stowage_adaptor_free(struct StowageAdaptorBuffer *buffer);
 // As stowage_use_on.
 StowageStatus stowage_adaptor_use_on(struct StowageAdaptorBuffer *buffer,
                                      const struct StowageAdaptorStream *stream);
+
+// Exports the piece at an address inside a mapped buffer.
+StowageStatus stowage_adaptor_export_piece(const struct StowageAdaptorBuffer *buffer,
+                                           uint64_t address,
+                                           struct StowageAdaptorPiece *piece);
 
 // Call it before an engine's first request to a CUDA device. Freed memory then changes stream, or
 // goes back to the driver, only when all work that the device had at the free has finished. No
@@ -112,10 +126,8 @@ StowageStatus stowage_adaptor_capture_begin(const StowageDevice *device,
 // Call it after the capture has ended.
 StowageStatus stowage_adaptor_capture_end(struct StowageAdaptorCapture *capture);
 
-// Lets the device `peer` use this one's mapped memory, if there can be any.
-StowageStatus stowage_adaptor_open_to_peer(const StowageDevice *device, uint32_t peer);
-
-// The same for every device that has direct access to this one.
+// Calls stowage_open_to_peer for every device that has direct access to this one. If one has not,
+// stowage_allocate_with then gives unmapped memory, which alone a plain copy can take there.
 StowageStatus stowage_adaptor_open_to_peers(const StowageDevice *device);
 
 // Waits for all work on a CUDA device, even on streams that it does not know.
@@ -123,6 +135,13 @@ StowageStatus stowage_adaptor_synchronize(const StowageDevice *device);
 
 // Gives back all idle memory of the device and its budgets.
 StowageStatus stowage_adaptor_trim(const StowageDevice *device);
+
+// Says whether these settings give any CUDA device a pool that maps pages. Asking does not start
+// the driver.
+bool stowage_adaptor_may_map(const char *settings);
+
+// Says whether the device's pool maps pages.
+bool stowage_adaptor_is_paged(const StowageDevice *device);
 
 // Says whether stowage_open_shared has opened a CUDA device. Asking does not start the driver.
 bool stowage_adaptor_is_open(uint32_t ordinal);

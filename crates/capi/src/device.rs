@@ -263,3 +263,16 @@ pub unsafe extern "C" fn stowage_close(device: *mut StowageDevice) -> StowageSta
         Ok(())
     })
 }
+
+/// Lets the CUDA device `peer` use this one's mapped memory, now and later. cuCtxEnablePeerAccess
+/// covers only the driver's ordinary allocations, so call both.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_open_to_peer(device: Option<&StowageDevice>, peer: u32) -> StowageStatus {
+    call(|| {
+        let device = given(device, "device")?;
+        match (device.streams.cuda()?, device.pool.device().info().paging) {
+            (cuda, Some(_)) => Ok(cuda.open_to_peer(peer)?),
+            (_, None) => Ok(()),
+        }
+    })
+}

@@ -14,6 +14,8 @@ mod first_streams;
 mod graphs;
 mod growable;
 mod handles;
+#[cfg(target_os = "linux")]
+mod ipc;
 mod memory;
 mod registry;
 mod scope;
@@ -29,6 +31,8 @@ pub use blocks::*;
 pub use device::*;
 pub use graphs::*;
 pub use growable::*;
+#[cfg(target_os = "linux")]
+pub use ipc::*;
 pub use memory::*;
 pub use sleep::*;
 pub use stats::*;

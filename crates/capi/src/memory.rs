@@ -16,6 +16,8 @@ pub const STOWAGE_ZEROED: u64 = 2;
 pub const STOWAGE_NO_RETRY: u64 = 4;
 /// Waits for streams to finish with freed memory, but not for other threads to free more.
 pub const STOWAGE_NO_WAIT_FOR_THREADS: u64 = 8;
+/// Gives a part of one ordinary driver allocation, for a library that cannot use mapped pages.
+pub const STOWAGE_UNMAPPED: u64 = 16;
 
 /// A request with options. Zero is the default of each.
 #[repr(C)]
@@ -29,7 +31,7 @@ pub struct StowageRequest {
     pub alignment: usize,
     /// The stream that will use the buffer.
     pub stream: *mut c_void,
-    /// Any of STOWAGE_LONG_LIVED, STOWAGE_ZEROED, STOWAGE_NO_RETRY and STOWAGE_NO_WAIT_FOR_THREADS.
+    /// Any of the flags from STOWAGE_LONG_LIVED to STOWAGE_UNMAPPED.
     pub flags: u64,
     /// Names the buffer in out-of-memory reports and recordings. It is copied.
     pub name: *const c_char,
@@ -42,7 +44,11 @@ unsafe fn read_request<'a>(request: *const StowageRequest) -> Outcome<(Request<'
     // SAFETY: the caller's promise, and the fields are numbers and raw pointers.
     let asked = unsafe { sized::read(request, "request") }?;
     let unknown = asked.flags
-        & !(STOWAGE_LONG_LIVED | STOWAGE_ZEROED | STOWAGE_NO_RETRY | STOWAGE_NO_WAIT_FOR_THREADS);
+        & !(STOWAGE_LONG_LIVED
+            | STOWAGE_ZEROED
+            | STOWAGE_NO_RETRY
+            | STOWAGE_NO_WAIT_FOR_THREADS
+            | STOWAGE_UNMAPPED);
     if unknown != 0 {
         return Err(invalid(format_args!("the flags {unknown:#x} are unknown")));
     }
@@ -51,6 +57,7 @@ unsafe fn read_request<'a>(request: *const StowageRequest) -> Outcome<(Request<'
         .long_lived(asked.flags & STOWAGE_LONG_LIVED != 0)
         .zeroed(asked.flags & STOWAGE_ZEROED != 0)
         .wait_for_threads(asked.flags & STOWAGE_NO_WAIT_FOR_THREADS == 0)
+        .unmapped(asked.flags & STOWAGE_UNMAPPED != 0)
         .retry(asked.flags & STOWAGE_NO_RETRY == 0);
     // SAFETY: the caller's promise.
     let name = unsafe { text(asked.name, "request->name") }?;
@@ -133,7 +140,10 @@ pub unsafe extern "C" fn stowage_allocate_with(
         let address = given(address, "address")?.write(ptr::null_mut());
         let device = given(device, "device")?;
         // SAFETY: the caller's promise.
-        let (request, stream) = unsafe { read_request(request) }?;
+        let (mut request, stream) = unsafe { read_request(request) }?;
+        if device.family.needs_unmapped.load(Relaxed) {
+            request = request.unmapped(true);
+        }
         *address = scope::apply(&device.source, request, |source, request| {
             // SAFETY: as above.
             unsafe { device.allocate_on(&source.pool, request, stream) }

@@ -2,7 +2,7 @@
 
 use once_cell::race::OnceBox;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use stowage::allocator::Lock;
@@ -47,6 +47,8 @@ impl Source {
 /// A device and its budgets.
 #[derive(Debug, Default)]
 pub(crate) struct Family {
+    /// An engine may copy the device's memory to one that has no access to its mapped pages.
+    pub needs_unmapped: AtomicBool,
     count: AtomicU64,
     sources: Lock<Vec<Weak<Source>>>,
     default_idle_timeout: Lock<Option<Duration>>,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use std::io::{self, Write};
-use stowage::{Backend, Device, Policy, Size};
+use stowage::{Backend, Device, Policy, Pool, Size};
 
 pub fn run() -> Result<()> {
     let mut out = io::stdout().lock();
@@ -28,6 +28,7 @@ fn describe(device: &Device) -> String {
         .into_iter()
         .map(Policy::name)
         .collect();
+    let default = Policy::AUTO.pool(device);
     format!(
         "{info}: {}\n  {} in all{free}; largest allocation {}; alignment {}\n  pools: {} (default {})",
         info.name,
@@ -35,6 +36,6 @@ fn describe(device: &Device) -> String {
         Size(info.largest_allocation),
         Size(info.alignment),
         pools.join(", "),
-        Policy::default_for(device),
+        default.as_ref().map_or("none", Pool::name),
     )
 }

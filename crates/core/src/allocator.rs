@@ -81,8 +81,8 @@ pub struct Need<'a> {
     /// Freed blocks are on their way back from other streams. An allocator that would have to hold
     /// more may fail as out of memory instead: the pool then waits a little, and asks again.
     pub may_decline: bool,
-    /// Images will be laid over the block. See [`Paging::textures`](crate::Paging::textures).
-    pub for_textures: bool,
+    /// The block must lie in an ordinary driver allocation, and not in mapped pages.
+    pub unmapped: bool,
 }
 
 /// The part of a [`Region`] that an [`Allocator`] hands out for one buffer. It is only a description:
@@ -202,7 +202,7 @@ impl Need<'_> {
             patience: Duration::ZERO,
             exact: false,
             may_decline: false,
-            for_textures: false,
+            unmapped: false,
         }
     }
 }
@@ -229,6 +229,8 @@ pub struct Span {
     pub offset: u64,
     /// The address that a kernel uses, on backends that have one.
     pub address: Option<u64>,
+    /// Whether its region is mapped page by page, and so is no allocation of the driver.
+    pub is_mapped: bool,
     /// Its bytes, padding included.
     pub size: u64,
     /// What it is used for.
@@ -244,6 +246,7 @@ impl Span {
             region: region.id(),
             offset,
             address: region.device_address().map(|start| start + offset),
+            is_mapped: region.is_mapped(),
             size,
             state,
             name: None,

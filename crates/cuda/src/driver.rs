@@ -3,7 +3,7 @@
 //! The handle types are cudarc's, but the calls are looked up here. cudarc's wrappers panic on a
 //! missing symbol, and return a closed enum for which a newer driver's code is an invalid value.
 
-use crate::structures::{AccessDesc, AllocationProp, Copy2d, ResourceDesc, TextureDesc};
+use crate::structures::{AccessDesc, AllocationProp, Copy2d, IpcHandle, ResourceDesc, TextureDesc};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdeviceptr, CUevent, CUstream};
 use libloading::Library;
 use once_cell::race::OnceBox;
@@ -24,6 +24,7 @@ macro_rules! entry_points {
     ($($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*);)* })*) => {$(
         $(#[$doc])*
         #[allow(non_snake_case)]
+        #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
         pub(crate) struct $table {
             $(pub $name: unsafe extern "system" fn($($argument),*) -> Code,)*
         }
@@ -95,6 +96,12 @@ entry_points! {
         cuMemUnmap(CUdeviceptr, usize);
         cuMemSetAccess(CUdeviceptr, usize, *const AccessDesc, usize);
     }
+    /// New in CUDA 11.1, from which a process may open one allocation twice.
+    IpcCalls {
+        cuIpcGetMemHandle(*mut IpcHandle, CUdeviceptr);
+        cuIpcOpenMemHandle_v2(*mut CUdeviceptr, IpcHandle, c_uint);
+        cuIpcCloseMemHandle(CUdeviceptr);
+    }
     /// New in CUDA 11.4. It tells the MIG instances of one GPU apart.
     UuidCalls {
         cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
@@ -112,6 +119,8 @@ entry_points! {
 pub(crate) struct Driver {
     pub calls: Calls,
     pub pages: Option<PageCalls>,
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub ipc: Option<IpcCalls>,
     pub uuids: Option<UuidCalls>,
     pub ids: Option<IdCalls>,
     pub context_events: Option<ContextEventCalls>,
@@ -141,6 +150,7 @@ impl Driver {
                 ))
             })?,
             pages: PageCalls::find(library).ok(),
+            ipc: IpcCalls::find(library).ok(),
             uuids: UuidCalls::find(library).ok(),
             ids: IdCalls::find(library).ok(),
             context_events: ContextEventCalls::find(library).ok(),

@@ -7,6 +7,7 @@ use crate::error::{call, invalid};
 use crate::limits::{TextureLimits, paging};
 use crate::memory::Kind;
 use crate::observer::{MemoryChange, Observer};
+use crate::structures::{AllocationProp, HANDLE_TYPE_FILE_DESCRIPTOR, device_memory};
 use crate::{CudaFence, CudaMemory, CudaStream};
 use cudarc::driver::sys::CUdevice;
 use std::ffi::c_uint;
@@ -21,6 +22,7 @@ const USUAL_PAGE: u64 = 2 << 20;
 const UNIFIED_ADDRESSING: c_uint = 41;
 const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 102;
 const FILE_DESCRIPTORS_SUPPORTED: c_uint = 103;
+const RDMA_WITH_VIRTUAL_MEMORY_SUPPORTED: c_uint = 110;
 
 /// A CUDA device, in its primary context or an [adopted](Self::adopt) one. Any thread may use it,
 /// and no call changes that thread's current context.
@@ -29,7 +31,8 @@ pub struct Cuda {
     pub(crate) context: Arc<Context>,
     pub(crate) info: DeviceInfo,
     pub(crate) textures: TextureLimits,
-    pub(crate) can_export: bool,
+    /// How its pieces are made.
+    pub(crate) pieces: AllocationProp,
     pub(crate) access: Arc<Access>,
     pub(crate) observer: Arc<Observer>,
 }
@@ -54,7 +57,7 @@ impl Cuda {
     }
 
     pub(crate) fn within(context: Context, device: CUdevice, ordinal: u32) -> Result<Self> {
-        let (info, textures, can_export) = context.run(|calls| {
+        let (info, textures, pieces) = context.run(|calls| {
             let ask = |attribute| {
                 let mut value = 0;
                 // SAFETY: the pointer is to a local.
@@ -85,18 +88,27 @@ impl Cuda {
             info.uuid = Some(uuid);
             info.survives_fork = false;
             info.free_may_wait = true;
+            let (mut pieces, textures) = (device_memory(ordinal), TextureLimits::of(ask)?);
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
-                info.paging = paging(context.driver, ordinal);
+                if cfg!(target_os = "linux") && has(FILE_DESCRIPTORS_SUPPORTED)? {
+                    pieces.handle_types = HANDLE_TYPE_FILE_DESCRIPTOR;
+                }
+                // An old driver does not know the attribute.
+                pieces.is_rdma_capable = has(RDMA_WITH_VIRTUAL_MEMORY_SUPPORTED)
+                    .unwrap_or(false)
+                    .into();
+                info.paging = paging(context.driver, &pieces);
             }
-            let can_export = cfg!(unix) && has(FILE_DESCRIPTORS_SUPPORTED)?;
-            Ok((info, TextureLimits::of(ask)?, can_export))
+            // By cuda.h, an address from `cuMemAlloc` can be bound to a texture with no offset.
+            info.region_alignment = info.region_alignment.max(textures.alignment);
+            Ok((info, textures, pieces))
         })?;
         let context = Arc::new(context);
         Ok(Self {
             context,
             info,
             textures,
-            can_export,
+            pieces,
             access: Arc::default(),
             observer: Arc::default(),
         })

@@ -22,6 +22,8 @@ mod driver;
 mod error;
 mod executor;
 mod interop;
+#[cfg(target_os = "linux")]
+mod ipc;
 mod leftovers;
 mod limits;
 mod memory;
@@ -35,6 +37,8 @@ mod transfers;
 
 pub use executor::Cuda;
 pub use interop::{CudaBufferExt, CudaStreamExt};
+#[cfg(target_os = "linux")]
+pub use ipc::ImportedBuffer;
 pub use memory::CudaMemory;
 pub use observer::MemoryChange;
 pub use stall::Stall;

@@ -2,20 +2,20 @@
 
 use crate::driver::Driver;
 use crate::error::call;
-use crate::structures::device_memory;
+use crate::structures::AllocationProp;
 use std::ffi::c_uint;
 use stowage_core::{Paging, Result};
 
 const GRANULARITY_MINIMUM: c_uint = 0;
 
 /// The device's pages. A driver that cannot say leaves the device usable without them.
-pub(crate) fn paging(driver: &Driver, ordinal: u32) -> Option<Paging> {
-    let (calls, memory, mut size) = (driver.pages.as_ref()?, device_memory(ordinal), 0);
+pub(crate) fn paging(driver: &Driver, pieces: &AllocationProp) -> Option<Paging> {
+    let (calls, mut size) = (driver.pages.as_ref()?, 0);
     // SAFETY: the pointers are to locals.
     unsafe {
         call!(
             calls,
-            cuMemGetAllocationGranularity(&mut size, &memory, GRANULARITY_MINIMUM)
+            cuMemGetAllocationGranularity(&mut size, pieces, GRANULARITY_MINIMUM)
         )
     }
     .ok()?;

@@ -6,7 +6,7 @@ use crate::executor::devices;
 use crate::leftovers::Release;
 use crate::memory::{Kind, length};
 use crate::observer::MemoryChange;
-use crate::structures::{AccessDesc, HANDLE_TYPE_FILE_DESCRIPTOR, device_memory, location};
+use crate::structures::{AccessDesc, HANDLE_TYPE_FILE_DESCRIPTOR, location};
 use crate::{Cuda, CudaMemory};
 use cudarc::driver::sys::{CUdeviceptr, CUmemGenericAllocationHandle as Handle};
 use std::ffi::c_uint;
@@ -26,7 +26,7 @@ impl Cuda {
 
     #[cfg(unix)]
     fn export_calls(&self) -> Result<&'static PageCalls> {
-        if !self.can_export {
+        if self.pieces.handle_types != HANDLE_TYPE_FILE_DESCRIPTOR {
             let message = format!("{} cannot share its pages with other processes", self.info);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -105,13 +105,10 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
     fn create(&self, size: u64) -> Result<Piece> {
         self.context.release_leftovers(false);
         let (calls, len) = (self.page_calls()?, length(size)?);
-        let mut kind = device_memory(self.info.ordinal);
-        if self.can_export {
-            kind.handle_types = HANDLE_TYPE_FILE_DESCRIPTOR;
-        }
         let mut handle: Handle = 0;
         // SAFETY: the pointers are to locals.
-        (self.context).run(|_| unsafe { call!(calls, cuMemCreate(&mut handle, len, &kind, 0)) })?;
+        (self.context)
+            .run(|_| unsafe { call!(calls, cuMemCreate(&mut handle, len, &self.pieces, 0)) })?;
         Ok(Piece::new(size, handle))
     }
 

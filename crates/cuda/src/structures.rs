@@ -9,6 +9,7 @@ pub(crate) const HANDLE_TYPE_FILE_DESCRIPTOR: c_uint = 1;
 
 /// `CUmemLocation`. cudarc's fields differ from one CUDA version to the next; the layout does not.
 #[repr(C)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Location {
     pub kind: c_uint,
     pub ordinal: c_int,
@@ -16,13 +17,20 @@ pub(crate) struct Location {
 
 /// `CUmemAllocationProp`.
 #[repr(C)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct AllocationProp {
     pub kind: c_uint,
     pub handle_types: c_uint,
     pub location: Location,
     pub win32_metadata: usize,
-    pub flags: [u8; 8],
+    pub compression: u8,
+    pub is_rdma_capable: u8,
+    pub other_flags: [u8; 6],
 }
+
+/// `CUipcMemHandle`.
+#[repr(C)]
+pub(crate) struct IpcHandle(pub [u8; 64]);
 
 /// `CUmemAccessDesc`.
 #[repr(C)]
@@ -36,6 +44,10 @@ const _: () = {
     use std::mem::offset_of;
     assert!(size_of::<AllocationProp>() == size_of::<CUmemAllocationProp>());
     assert!(offset_of!(AllocationProp, location) == offset_of!(CUmemAllocationProp, location));
+    assert!(
+        offset_of!(AllocationProp, is_rdma_capable)
+            == offset_of!(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable)
+    );
     assert!(size_of::<AccessDesc>() == size_of::<CUmemAccessDesc>());
     assert!(offset_of!(AccessDesc, flags) == offset_of!(CUmemAccessDesc, flags));
 };
@@ -53,7 +65,9 @@ pub(crate) fn device_memory(ordinal: u32) -> AllocationProp {
         handle_types: 0,
         location: location(ordinal),
         win32_metadata: 0,
-        flags: [0; 8],
+        compression: 0,
+        is_rdma_capable: 0,
+        other_flags: [0; 6],
     }
 }
 

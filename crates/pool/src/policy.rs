@@ -24,8 +24,8 @@ enum Kind {
 }
 
 impl Policy {
-    /// The policy that holds the least: [`PAGED`](Self::PAGED) where the memory can be mapped by
-    /// page, and otherwise [`BFC`](Self::BFC). The pool's name says which was chosen.
+    /// The default: [`PAGED`](Self::PAGED) where pages are quick to map, as on the host and CUDA,
+    /// and otherwise [`BFC`](Self::BFC). The pool's name says which was chosen.
     pub const AUTO: Self = Self(Kind::Auto);
     /// One driver call for each allocation and each free.
     pub const DIRECT: Self = Self(Kind::Direct);
@@ -45,16 +45,6 @@ impl Policy {
     /// [`FREE_LIST`](Self::FREE_LIST), with another bound on its cache.
     pub const fn free_list_caching(bytes: u64) -> Self {
         Self(Kind::FreeList { max_cached: bytes })
-    }
-
-    /// The policy of a device for which none is chosen: `paged` on the host, and `bfc` elsewhere.
-    pub fn default_for(device: &Device) -> Self {
-        let info = device.info();
-        if info.platform == "host" && info.paging.is_some() {
-            Self::PAGED
-        } else {
-            Self::BFC
-        }
     }
 
     /// The policies that a device's own memory supports, with their default options.
@@ -91,7 +81,9 @@ impl Policy {
                 return Ok(Source::other(Box::new(FreeList::new(supply, max_cached))));
             }
             Kind::Bfc { preallocate } => Arenas::bfc(supply, preallocate),
-            Kind::Auto if supply.paging().is_none() => Arenas::bfc(supply, 0),
+            Kind::Auto if supply.paging().is_none_or(|paging| paging.is_slow) => {
+                Arenas::bfc(supply, 0)
+            }
             Kind::Paged | Kind::Auto => Arenas::paged(supply),
         };
         Ok(Source::Arenas(Box::new(arenas?)))

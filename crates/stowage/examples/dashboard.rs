@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let prometheus = PrometheusBuilder::new().install_recorder()?;
     let platform = Platform::builder()
         .backend(Backend::best())
-        .settings("limit=64MiB,pool=auto")
+        .settings("limit=64MiB")
         .build()?;
     let _cache = platform.allocate(0, Request::new(48 << 20).name("kv cache"))?;
     let _refused = platform.allocate(0, Request::new(32 << 20).retry(false));

@@ -120,6 +120,12 @@ impl PlatformBuilder {
         self.all_settings()?.check_backends()
     }
 
+    /// The policy that the settings choose for a device, which need not be open.
+    #[doc(hidden)]
+    pub fn policy_for(&self, info: &crate::DeviceInfo) -> Result<Policy> {
+        self.all_settings()?.of(info).policy()
+    }
+
     fn all_settings(&self) -> Result<Settings> {
         let mut settings = Settings::default();
         if !self.ignores_environment {
@@ -166,10 +172,8 @@ impl PlatformBuilder {
             let choice = self.allocators.remove(&ordinal);
             let policy = match choice {
                 Some(Choice::Policy(policy)) => policy,
-                Some(Choice::Own(_)) => {
-                    chosen.policy(device).unwrap_or(Policy::default_for(device))
-                }
-                None => chosen.policy(device)?,
+                Some(Choice::Own(_)) => chosen.policy().unwrap_or(Policy::AUTO),
+                None => chosen.policy()?,
             };
             let options = recorded(options, &chosen, ordinals.len() > 1)?;
             let pool = match choice {

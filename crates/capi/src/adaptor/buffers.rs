@@ -50,6 +50,7 @@ pub unsafe extern "C" fn stowage_adaptor_allocate(
     device: &StowageDevice,
     size: usize,
     alignment: usize,
+    is_unmapped: bool,
     stream: &StowageAdaptorStream,
     buffer: *mut StowageAdaptorBuffer,
     allocation: &mut MaybeUninit<StowageAdaptorAllocation>,
@@ -59,12 +60,12 @@ pub unsafe extern "C" fn stowage_adaptor_allocate(
             .stream(&stream.0)
             .wait_for_threads(false)
     };
-    if alignment == 1 && scope::is_empty() {
+    if alignment == 1 && !is_unmapped && scope::is_empty() {
         // SAFETY: the caller's promise. The usual request has its own call, to stay in registers.
         return call(move || unsafe { allocate(&device.pool, request(), buffer, allocation) });
     }
     call(move || {
-        let request = request().alignment(alignment as u64);
+        let request = request().alignment(alignment as u64).unmapped(is_unmapped);
         scope::apply(&device.source, request, |source, request| {
             // SAFETY: the caller's promise.
             unsafe { allocate(&source.pool, request, buffer, allocation) }
@@ -107,4 +108,35 @@ pub unsafe extern "C" fn stowage_adaptor_use_on(
 ) -> StowageStatus {
     // SAFETY: it holds a buffer, which stays where it is meanwhile.
     call(|| Ok(unsafe { &*buffer.cast::<Buffer>() }.use_on(&stream.0)?))
+}
+
+/// The physical memory behind a part of a buffer, as another process can take it.
+#[repr(C)]
+pub struct StowageAdaptorPiece {
+    pub address: u64,
+    pub size: u64,
+    /// The caller closes it.
+    pub descriptor: std::ffi::c_int,
+}
+
+/// Exports the piece at an address inside a mapped buffer.
+#[cfg(target_os = "linux")]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_adaptor_export_piece(
+    buffer: *const StowageAdaptorBuffer,
+    address: u64,
+    piece: &mut MaybeUninit<StowageAdaptorPiece>,
+) -> StowageStatus {
+    call(|| {
+        // SAFETY: it holds a buffer, which stays where it is meanwhile.
+        let buffer = unsafe { &*buffer.cast::<Buffer>() };
+        let base = given(buffer.device_address(), "buffer")? - buffer.offset();
+        let (range, descriptor) = stowage::cuda::Cuda::export_piece(buffer, address - base)?;
+        piece.write(StowageAdaptorPiece {
+            address: base + range.start,
+            size: range.end - range.start,
+            descriptor: std::os::fd::IntoRawFd::into_raw_fd(descriptor),
+        });
+        Ok(())
+    })
 }

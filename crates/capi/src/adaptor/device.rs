@@ -4,10 +4,15 @@ use super::buffers::StowageAdaptorStream;
 use crate::StowageDevice;
 use crate::device::shared;
 use crate::handles::{create, destroy};
-use crate::status::{StowageStatus, call, fail, given, take_last_report};
+use crate::status::{StowageStatus, call, fail, given, take_last_report, text};
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
 use stowage::cuda::Cuda;
-use stowage::{CaptureGuard, ErrorKind, Space};
+use stowage::{CaptureGuard, DeviceInfo, ErrorKind, Platform, Policy, Space};
+
+/// PyTorch's device index is a signed byte.
+const MOST_GPUS: u32 = 128;
 
 /// A graph's capture that is under way.
 #[derive(Debug)]
@@ -58,23 +63,17 @@ pub unsafe extern "C" fn stowage_adaptor_capture_end(
     unsafe { destroy(capture) }
 }
 
-/// Lets the device `peer` use this one's mapped memory, if there can be any.
-#[unsafe(no_mangle)]
-pub extern "C" fn stowage_adaptor_open_to_peer(device: &StowageDevice, peer: u32) -> StowageStatus {
-    call(|| match device.pool.device().info().paging {
-        Some(_) => Ok(device.streams.cuda()?.open_to_peer(peer)?),
-        None => Ok(()),
-    })
-}
-
-/// The same for every device that has direct access to this one.
+/// Calls stowage_open_to_peer for every device that has direct access to this one. If one has not,
+/// stowage_allocate_with then gives unmapped memory, which alone a plain copy can take there.
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_adaptor_open_to_peers(device: &StowageDevice) -> StowageStatus {
     call(|| {
         let cuda = device.streams.cuda()?;
         for peer in 0..Cuda::count()? {
             match cuda.open_to_peer(peer) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    device.family.needs_unmapped.store(true, Relaxed)
+                }
                 opened => opened?,
             }
         }
@@ -92,6 +91,30 @@ pub extern "C" fn stowage_adaptor_synchronize(device: Option<&StowageDevice>) ->
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_adaptor_trim(device: &StowageDevice) -> StowageStatus {
     call(|| Ok(device.pool.device().trim()?))
+}
+
+/// Says whether these settings give any CUDA device a pool that maps pages. Asking does not start
+/// the driver.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stowage_adaptor_may_map(settings: *const c_char) -> bool {
+    let mut may_map = false;
+    call(|| {
+        // SAFETY: the caller's promise.
+        let settings = given(unsafe { text(settings, "settings") }?, "settings")?;
+        let builder = Platform::builder().settings(settings);
+        for ordinal in 0..MOST_GPUS {
+            let policy = builder.policy_for(&DeviceInfo::new("cuda", ordinal, "", 0))?;
+            may_map |= matches!(policy, Policy::AUTO | Policy::PAGED);
+        }
+        Ok(())
+    });
+    may_map
+}
+
+/// Says whether the device's pool maps pages.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_adaptor_is_paged(device: &StowageDevice) -> bool {
+    device.pool.name() == Policy::PAGED.name()
 }
 
 /// Says whether stowage_open_shared has opened a CUDA device. Asking does not start the driver.

@@ -3,8 +3,8 @@
 use crate::StowageDevice;
 use crate::status::{StowageStatus, call};
 use std::ffi::c_void;
+use stowage::SpanState;
 use stowage::cuda::MemoryChange;
-use stowage::{Policy, SpanState};
 
 /// A range that a pool holds.
 #[repr(C)]
@@ -28,7 +28,6 @@ pub unsafe extern "C" fn stowage_adaptor_spans(
 ) -> StowageStatus {
     call(|| {
         for source in device.family.sources() {
-            let is_mapped = source.can_sleep || source.pool.name() == Policy::PAGED.name();
             for span in source.pool.spans() {
                 let Some(address) = span.address else {
                     continue;
@@ -38,7 +37,7 @@ pub unsafe extern "C" fn stowage_adaptor_spans(
                     size: span.size,
                     region: address - span.offset,
                     is_live: span.state == SpanState::Live,
-                    is_mapped,
+                    is_mapped: span.is_mapped,
                 };
                 // SAFETY: the caller asked for this call.
                 unsafe { visit(context, span) };

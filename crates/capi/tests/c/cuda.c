@@ -1,6 +1,8 @@
 /* Runs on the stand-in driver. */
 #include "check.h"
 #include <stand_in.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuDeviceGet(int *device, int ordinal);
@@ -10,6 +12,8 @@ int cuStreamDestroy_v2(void *stream);
 int cuStreamBeginCapture_v2(void *stream, int mode);
 int cuStreamEndCapture(void *stream, void **graph);
 int cuMemsetD8Async(void *address, unsigned char value, size_t size, void *stream);
+int cuMemcpyAsync(void *to, const void *from, size_t size, void *stream);
+int cuCtxSynchronize(void);
 
 static void *create_stream(void) {
     void *stream;
@@ -131,12 +135,66 @@ static void frees_after_the_driver_has_shut_down_are_safe(void) {
     OK(stowage_close(device));
 }
 
+static int ends_are(char *address, size_t size, char value) {
+    char ends[2];
+    CHECK(!cuMemcpyAsync(ends, address, 1, NULL) && !cuMemcpyAsync(ends + 1, address + size - 1, 1, NULL));
+    CHECK(!cuCtxSynchronize());
+    return ends[0] == value && ends[1] == value;
+}
+
+/* It ends without closing the second buffer, which must give that back all the same. */
+static void overwrite_two_imports(int socket) {
+    open_cuda();
+    for (int count = 0; count < 2; count++) {
+        void *address;
+        size_t size;
+        StowageImport *imported;
+        OK(stowage_import(device, socket, &address, &size, &imported));
+        CHECK(size == 256 && ends_are(address, size, 7) && !cuMemsetD8Async(address, 8, size, NULL));
+        CHECK(!cuCtxSynchronize());
+        if (count == 0) OK(stowage_import_close(imported));
+    }
+    char byte = 0;
+    CHECK(write(socket, &byte, 1) == 1 && read(socket, &byte, 1) == 1);
+    _exit(stand_in_violations());
+}
+
+static void another_process_gets_the_very_buffer_mapped_or_not(void) {
+    int sockets[2], status;
+    CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+    if (!fork()) close(sockets[0]), overwrite_two_imports(sockets[1]);
+    close(sockets[1]);
+    open_cuda();
+    void *buffers[4];
+    for (int at = 0; at < 4; at++) {
+        StowageRequest request = {sizeof request, 256, 0, NULL, at < 2 ? STOWAGE_UNMAPPED : 0, NULL};
+        OK(stowage_allocate_with(device, &request, &buffers[at]));
+        CHECK(!cuMemsetD8Async(buffers[at], at % 2 ? 7 : 6, 256, NULL));
+    }
+    FAILS(stowage_export(device, buffers[1], -1), INVALID_INPUT, "negative");
+    FAILS(stowage_export(device, (char *)buffers[1] + 1, sockets[0]), UNKNOWN_ADDRESS, "no live");
+    OK(stowage_export(device, buffers[1], sockets[0]));
+    OK(stowage_export(device, buffers[3], sockets[0]));
+    char byte;
+    CHECK(read(sockets[0], &byte, 1) == 1);
+    for (int at = 0; at < 4; at++) {
+        CHECK(ends_are(buffers[at], 256, at % 2 ? 8 : 6));
+        OK(stowage_free(device, buffers[at]));
+    }
+    CHECK(stats().live_bytes == 256);
+    CHECK(write(sockets[0], &byte, 1) == 1 && wait(&status) > 0 && status == 0);
+    for (int tries = 0; stats().live_buffers; tries++) CHECK(tries < 60000 && !usleep(1000));
+    OK(stowage_trim(device, 0));
+    close_cleanly();
+}
+
 int main(int argc, char **argv) {
     CASE(unknown_ordinals_list_the_valid_ones)
     CASE(a_warm_allocation_makes_two_driver_calls_and_its_free_none)
     CASE(a_declared_stream_holds_memory_back)
     CASE(a_stream_reuses_its_own_memory_at_once)
     CASE(a_reused_handle_inherits_nothing)
+    CASE(another_process_gets_the_very_buffer_mapped_or_not)
     CASE(a_captured_stream_is_refused)
     CASE(frees_after_the_driver_has_shut_down_are_safe)
     return 2;

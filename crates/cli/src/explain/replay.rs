@@ -43,6 +43,9 @@ impl Allocator {
                 let without = origin.stowage_pool.map_or("", |_| ", without Stowage");
                 format!("PYTORCH_CUDA_ALLOC_CONF={settings}{without}")
             }
+            Self::Pool(Policy::PAGED) if is_of_pytorch(origin) && origin.stowage_pool.is_none() => {
+                "stowage.use_torch_cuda()".into()
+            }
             Self::Pool(_) if is_of_pytorch(origin) => {
                 format!("stowage.use_torch_cuda({settings:?})")
             }

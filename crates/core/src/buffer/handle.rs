@@ -175,7 +175,8 @@ impl Buffer {
     }
 
     #[inline]
-    pub(super) fn region(&self) -> Option<&RegionCore> {
+    #[doc(hidden)]
+    pub fn region(&self) -> Option<&RegionCore> {
         // SAFETY: the block of a buffer that is not empty is live.
         (!self.is_empty()).then(|| unsafe { self.block.region() })
     }

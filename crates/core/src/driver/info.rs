@@ -96,6 +96,8 @@ pub struct Paging {
     pub aliasing: bool,
     /// Whether an image can lie over mapped pieces. The default is yes.
     pub textures: bool,
+    /// Mapping may take milliseconds, so the default pool does without it. The default is no.
+    pub is_slow: bool,
     /// The most that all reservations together can have. The default is no bound.
     pub address_space: u64,
 }
@@ -108,6 +110,7 @@ impl Paging {
             preferred_page_size: page_size,
             aliasing: false,
             textures: true,
+            is_slow: false,
             address_space: u64::MAX,
         }
     }

@@ -74,7 +74,17 @@ impl AddressSpace {
         account.device.0.connection.check_alive()?;
         let _awake = account.ledger.stay_awake()?;
         let total: u64 = ranges.iter().map(|&(_, size)| size).sum();
-        let mut reused: Vec<_> = ranges.iter().map(|&(_, size)| store.take(size)).collect();
+        // SAFETY: they come from the store, and are neither charged nor mapped.
+        let put_back = |piece| unsafe { store.put(piece) };
+        // An engine sends a buffer to another process as pieces of one size.
+        let is_one_piece_each = account.device.tracks_all_work();
+        let take = |&(_, size): &(u64, u64)| {
+            let mut idle = store.take(size);
+            let is_partial = |piece: &mut Piece| is_one_piece_each && piece.size() != size;
+            idle.extract_if(.., is_partial).for_each(put_back);
+            idle
+        };
+        let mut reused: Vec<_> = ranges.iter().map(take).collect();
         let mut back_all = || {
             let reused_bytes = reused.iter().flatten().map(Piece::size).sum();
             let mut for_reused = account.ledger.promise_from_store(reused_bytes)?;
@@ -84,7 +94,10 @@ impl AddressSpace {
                 let charge = |piece| ChargedPiece::charge(piece, account, &mut for_reused);
                 let mut pieces: Vec<_> = idle.drain(..).map(charge).collect();
                 while missing != 0 {
-                    let size = missing.min(store.largest_new_piece());
+                    let size = match is_one_piece_each {
+                        true => missing,
+                        false => missing.min(store.largest_new_piece()),
+                    };
                     match ChargedPiece::create(account, size, &mut for_new) {
                         Ok(new) => pieces.push(new),
                         Err(error) => return Err(ChargedPiece::abandon(pieces, error)),
@@ -98,8 +111,7 @@ impl AddressSpace {
             Ok(())
         };
         let result = back_all();
-        // SAFETY: they came from the store, and were neither charged nor mapped.
-        (reused.into_iter().flatten()).for_each(|piece| unsafe { store.put(piece) });
+        reused.into_iter().flatten().for_each(put_back);
         result
     }
 

@@ -120,6 +120,15 @@ impl Mappings {
         self.0.lock().range(range).filter_map(backed).collect()
     }
 
+    /// Shows the piece that an offset lies in, and where that starts, outside the lock.
+    pub fn with_piece_at<T>(&self, offset: u64, look: impl FnOnce(u64, &Piece) -> T) -> Option<T> {
+        let (start, charged) = match self.0.lock().range(..=offset).next_back()? {
+            (&start, Mapping::Backed(charged)) => (start, charged.clone()),
+            (_, Mapping::Asleep(_)) => return None,
+        };
+        (offset - start < charged.piece.size()).then(|| look(start, &charged.piece))
+    }
+
     /// Maps pieces side by side. If that fails, it lets go of them.
     ///
     /// # Safety

@@ -2,7 +2,7 @@
 
 use super::mappings::{Fate, Mappings};
 use crate::device::Account;
-use crate::driver::{Error, Memory, Native, Result, Size};
+use crate::driver::{Error, Memory, Native, Piece, Result, Size};
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -33,6 +33,11 @@ impl RegionCore {
 
     pub(super) fn mappings(&self) -> Result<&Mappings> {
         (self.mappings.as_ref()).ok_or_else(|| Error::invalid("the region is not a reservation"))
+    }
+
+    /// Shows the piece at an offset, if there is one, and where it starts.
+    pub fn with_piece_at<T>(&self, offset: u64, look: impl FnOnce(u64, &Piece) -> T) -> Option<T> {
+        self.mappings.as_ref()?.with_piece_at(offset, look)
     }
 
     #[inline]
@@ -125,6 +130,10 @@ impl Region {
     /// The region's bytes.
     pub fn size(&self) -> u64 {
         self.0.size
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.0.mappings.is_some()
     }
 
     pub(crate) fn device_address(&self) -> Option<u64> {

@@ -106,6 +106,8 @@ cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
 cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned,
                                              unsigned long long,
                                              cudaDriverEntryPointQueryResult *result) {
+    // PyTorch may reserve addresses next, before any call that would make a context current.
+    runtime::bind();
     static void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     *function = dlsym(driver, (std::string(name) + "_v2").c_str());
     if (!*function) *function = dlsym(driver, name);

@@ -106,8 +106,8 @@ entry_points! {
         index(handle).and_then(|_| device.set(handle))
     }
 
-    fn cuDeviceCanAccessPeer(_state, answer: Out<c_int>, device: c_int, peer: c_int) {
-        answer.set(c_int::from(index(device)? != index(peer)?))
+    fn cuDeviceCanAccessPeer(state, answer: Out<c_int>, device: c_int, peer: c_int) {
+        answer.set(c_int::from(index(device)? != index(peer)? && !state.memory.has_no_peers))
     }
 
     fn cuDeviceGetName(_state, name: *mut c_char, len: c_int, device: c_int) {
@@ -130,8 +130,8 @@ entry_points! {
     fn cuDeviceGetAttribute(_state, value: Out<c_int>, attribute: u32, device: c_int) {
         index_or_ordinal(device)?;
         value.set(match attribute {
-            // Unified addressing, virtual memory management, its file descriptors, and memory pools.
-            41 | 102 | 103 | 115 => 1,
+            // Unified addressing, virtual memory management, its file descriptors and RDMA, and memory pools.
+            41 | 102 | 103 | 110 | 115 => 1,
             // A warp's threads, and a block's registers and shared bytes.
             10 => 32,
             12 => 1 << 16,

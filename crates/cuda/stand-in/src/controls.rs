@@ -55,6 +55,11 @@ extern "C" fn stand_in_set_memory(bytes: u64) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn stand_in_part_devices() {
+    STATE.lock().memory.has_no_peers = true;
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn stand_in_calls(name: *const c_char) -> u64 {
     // SAFETY: the caller gives a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();

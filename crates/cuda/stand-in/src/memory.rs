@@ -44,6 +44,7 @@ pub struct Memory {
     pub total: Option<u64>,
     /// Whether the first device may touch the second's allocations. It does not cover mappings.
     pub peers: [[bool; DEVICES]; DEVICES],
+    pub has_no_peers: bool,
     pub pages: Pages,
     addresses_used: u64,
 }
@@ -119,7 +120,7 @@ impl State {
         let (context, device) = self.current()?;
         rule(size != 0, INVALID_VALUE, "the size is above zero")?;
         self.memory.charge(device, taken(size))?;
-        let address = self.memory.addresses(size, 256);
+        let address = self.memory.addresses(size, crate::textures::ALIGNMENT);
         let extent = Extent {
             kind: Kind::Device { context },
             device,

@@ -9,6 +9,7 @@ use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::Arc;
 
 pub const PAGE: u64 = 2 << 20;
+const RDMA_CAPABLE: u32 = 1 << 8;
 const ADDRESS_SPACE: u64 = 1 << 47;
 
 #[derive(Default)]
@@ -21,6 +22,7 @@ pub struct Pages {
 pub struct Physical {
     device: usize,
     backing: Arc<Backing>,
+    properties: Properties,
     sharing: Sharing,
     released: bool,
     mappings: u64,
@@ -34,7 +36,7 @@ enum Sharing {
     Imported,
 }
 
-/// The words of a `CUmemAllocationProp`: type, handle types, location, and four of zeros.
+/// The words of a `CUmemAllocationProp`: type, handle types, location, two of zeros, and two of flags.
 type Properties = [u32; 8];
 /// The words of a `CUmemAccessDesc`: location and flags.
 type Access = [u32; 3];
@@ -42,7 +44,7 @@ type Access = [u32; 3];
 fn device_of(properties: Option<&Properties>) -> Outcome<usize> {
     match properties {
         // The one handle type is a file descriptor.
-        Some(&[1, 0 | 1, 1, device, 0, 0, 0, 0]) if (device as usize) < DEVICES => {
+        Some(&[1, 0 | 1, 1, device, 0, 0, 0 | RDMA_CAPABLE, 0]) if (device as usize) < DEVICES => {
             Ok(device as usize)
         }
         _ => Err(Fault::Violation(
@@ -146,7 +148,7 @@ entry_points! {
         state.memory.charge(device, size)?;
         let (number, backing) = (state.unique(), Backing::new(size));
         let sharing = if of.is_some_and(|of| of[1] == 1) { Sharing::Exportable } else { Sharing::Private };
-        let physical = Physical { device, backing, sharing, released: false, mappings: 0 };
+        let physical = Physical { device, backing, properties: of.copied().unwrap_or_default(), sharing, released: false, mappings: 0 };
         state.memory.pages.physical.insert(number, physical);
         handle.set(number)
     }
@@ -165,10 +167,14 @@ entry_points! {
         rule(kind == 1, INVALID_VALUE, "the handle is a file descriptor")?;
         let backing = (reopen(descriptor as RawFd).and_then(Backing::of_file))
             .map_err(|_| Fault::Violation(INVALID_VALUE, "the descriptor is not of exported memory"))?;
-        let physical = Physical { device, backing, sharing: Sharing::Imported, released: false, mappings: 0 };
+        let physical = Physical { device, backing, properties: [1, 1, 1, device as u32, 0, 0, 0, 0], sharing: Sharing::Imported, released: false, mappings: 0 };
         let number = state.unique();
         state.memory.pages.physical.insert(number, physical);
         handle.set(number)
+    }
+
+    fn cuMemGetAllocationPropertiesFromHandle(state, properties: Out<Properties>, handle: u64) {
+        properties.set(state.memory.handle(handle)?.properties)
     }
 
     fn cuMemRelease(state, handle: u64) {

@@ -53,7 +53,7 @@ entry_points! {
         let backing = (file.and_then(Backing::of_file))
             .map_err(|_| Fault::Violation(INVALID_HANDLE, "the handle's memory is gone"))?;
         let size = backing.size();
-        let start = state.memory.addresses(size, 256);
+        let start = state.memory.addresses(size, crate::textures::ALIGNMENT);
         state.memory.extents.insert(start, Extent { kind: Kind::Imported, device, size, backing });
         address.set(start)
     }

@@ -6,6 +6,7 @@ mod engine;
 mod adoption;
 mod capture;
 mod failures;
+mod ipc;
 mod peers;
 mod retirement;
 mod serving;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 pub const CLASSES: usize = 4;
 /// The groups. The first two combine, and those of threads are from `THREADS` up.
 pub const LONG_LIVED: usize = CLASSES;
-pub const TEXTURES: usize = 2 * CLASSES;
+pub const UNMAPPED: usize = 2 * CLASSES;
 const THREADS: usize = 4 * CLASSES;
 pub const MOST_ARENAS: usize = (u32::MAX / MAX_NODES) as usize + 1;
 /// More threads than this share routes.
@@ -46,8 +46,8 @@ pub fn group_of(arena: usize) -> usize {
     arena / CLASSES * CLASSES
 }
 
-pub fn is_for_textures(arena: usize) -> bool {
-    (TEXTURES..THREADS).contains(&arena)
+pub fn is_unmapped(arena: usize) -> bool {
+    (UNMAPPED..THREADS).contains(&arena)
 }
 
 #[inline]
@@ -69,7 +69,7 @@ impl Routes {
         }
     }
 
-    /// The number of the arena for a request that has no textures.
+    /// The number of the arena for a request that takes mapped memory too.
     #[inline(always)]
     pub fn of(&self, size: u64, long_lived: bool) -> usize {
         let group = match long_lived {

@@ -1,7 +1,7 @@
 //! The allocator of `paged` and of `bfc`: arenas that are made as requests need them.
 
-use super::routes::{CLASSES, LONG_LIVED, MOST_ARENAS, Routes, TEXTURES};
-use super::routes::{group_of, is_for_textures, parts_of, token_of};
+use super::routes::{CLASSES, LONG_LIVED, MOST_ARENAS, Routes, UNMAPPED};
+use super::routes::{group_of, is_unmapped, parts_of, token_of};
 use crate::arena::{Arena, Refill, check, is_refusal};
 use crate::bfc::{self, Bfc};
 use crate::paged::{self, Paged, Slack};
@@ -116,25 +116,23 @@ impl Arenas {
     }
 
     fn member(&self, number: usize) -> &dyn Refill {
-        let make =
-            || {
-                self.present.fetch_or(1 << number, SeqCst);
-                match &self.kind {
-                    Kind::Paged(paging, slack) if !is_for_textures(number) => Member::new(
-                        Paged::new(&self.supply, *paging, number % CLASSES, slack.clone()),
-                    ),
-                    _ => Member::new(Bfc::new(self.supply.clone())),
+        let make = || {
+            self.present.fetch_or(1 << number, SeqCst);
+            let supply = &self.supply;
+            match &self.kind {
+                Kind::Paged(paging, slack) if !is_unmapped(number) => {
+                    Member::new(Paged::new(supply, *paging, number % CLASSES, slack.clone()))
                 }
-            };
+                _ => Member::new(Bfc::new(supply.clone())),
+            }
+        };
         &*self.members[number].get_or_init(make).1
     }
 
     /// The classes follow the pool's peak.
     fn route(&self, need: &Need<'_>) -> usize {
         match self.kind {
-            Kind::Paged(paging, _) if need.for_textures && !paging.textures => {
-                return TEXTURES + LONG_LIVED * usize::from(need.long_lived);
-            }
+            Kind::Paged(..) if need.unmapped => return self.route_unmapped(need),
             Kind::Paged(paging, _) => {
                 let (large, small, largest_small) =
                     paged::classes(paging.page_size, need.peak_live_bytes);
@@ -143,27 +141,39 @@ impl Arenas {
             Kind::Bfc {
                 is_preallocated: false,
             } => {
-                let largest_small = bfc::largest_small(need.peak_live_bytes, self.may_trade());
-                self.routes.set_classes(0, SMALL, largest_small);
+                self.routes.set_classes(0, SMALL, self.largest_small(need));
             }
             Kind::Bfc { .. } => {}
         }
         self.routes.of(need.size, need.long_lived)
     }
 
-    /// Whether giving idle memory back is sure not to wait for the device.
-    fn may_trade(&self) -> bool {
-        matches!(self.kind, Kind::Paged(..)) || !self.supply.device().info().free_may_wait
+    fn route_unmapped(&self, need: &Need<'_>) -> usize {
+        let is_small = need.size <= self.largest_small(need);
+        UNMAPPED + LONG_LIVED * usize::from(need.long_lived) + SMALL * usize::from(is_small)
+    }
+
+    fn largest_small(&self, need: &Need<'_>) -> u64 {
+        bfc::largest_small(need.peak_live_bytes, self.may_trade(UNMAPPED))
+    }
+
+    fn is_bfc(&self, number: usize) -> bool {
+        matches!(self.kind, Kind::Bfc { .. }) || is_unmapped(number)
+    }
+
+    /// Whether giving an arena's idle memory back is sure not to wait for the device.
+    fn may_trade(&self, number: usize) -> bool {
+        !(self.is_bfc(number) && self.supply.device().info().free_may_wait)
     }
 
     /// Whether an arena keeps small requests from pinning large regions.
     fn is_for_small(&self, number: usize) -> bool {
-        matches!(self.kind, Kind::Bfc { .. }) && number % CLASSES == SMALL
+        self.is_bfc(number) && number % CLASSES == SMALL
     }
 
     /// Whether two arenas have the same kind of memory.
     fn are_rivals(&self, one: usize, other: usize) -> bool {
-        let kind = |number| (is_for_textures(number), self.is_for_small(number));
+        let kind = |number| (is_unmapped(number), self.is_for_small(number));
         one != other && kind(one) == kind(other)
     }
 
@@ -185,7 +195,7 @@ impl Arenas {
         let target = ceiling
             .min(held.saturating_add(supply.room()))
             .saturating_sub(bytes);
-        if self.may_trade() {
+        if self.may_trade(number) {
             self.trim_rivals(number, target, need)?;
         }
         if let Kind::Paged(_, slack) = &self.kind {
@@ -208,8 +218,9 @@ impl Arenas {
         let may_serve = |&(other, member): &(usize, &dyn Refill)| {
             // Each graph overwrites the temporaries of all. Pinning a large region comes after a trim.
             (!is_for_graphs || group_of(other) == group_of(own))
-                && (self.are_rivals(own, other)
-                    || self.is_for_small(own) != self.is_for_small(other) && need.exact)
+                && other != own
+                && is_unmapped(own) == is_unmapped(other)
+                && (self.is_for_small(own) == self.is_for_small(other) || need.exact)
                 && member
                     .arena()
                     .contents
@@ -220,7 +231,7 @@ impl Arenas {
                     .is_some()
         };
         let mut numbers = Vec::new();
-        if let (Kind::Paged(paging, _), false) = (&self.kind, is_for_textures(own)) {
+        if let (Kind::Paged(paging, _), false) = (&self.kind, is_unmapped(own)) {
             // Smaller pieces may fit where a large one does not.
             numbers.extend((group_of(own) + paged::classes(paging.page_size, 0).0..own).rev());
         }
@@ -228,10 +239,9 @@ impl Arenas {
         numbers.extend(Vec::from_iter(
             others.into_iter().filter(|other| !numbers.contains(other)),
         ));
-        if matches!(self.kind, Kind::Paged(paging, _) if !paging.textures) && !is_for_textures(own)
-        {
+        if matches!(self.kind, Kind::Paged(paging, _) if !paging.textures) && !is_unmapped(own) {
             // Ordinary memory may be there when the device's few sparse addresses have run out.
-            numbers.push(TEXTURES + LONG_LIVED * usize::from(need.long_lived));
+            numbers.push(self.route_unmapped(need));
         }
         numbers
     }

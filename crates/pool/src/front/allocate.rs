@@ -32,7 +32,8 @@ pub(super) fn allocate(pool: &Arc<Shared>, request: Request<'_>) -> Result<Buffe
     let is_plain = (alignment == 1 || alignment.is_power_of_two() && alignment <= pool.alignment)
         && request.space.is_none_or(|space| space == account.space)
         && !request.zeroed
-        && !request.for_textures;
+        && !request.for_textures
+        && !request.unmapped;
     let mut token = 0;
     let raw = if let Some(stream) = stream.filter(|_| is_plain)
         && let Some((region, offset)) = take(
@@ -93,7 +94,8 @@ fn need<'a>(pool: &Shared, request: &Request<'a>, stream: StreamId, guard: u64) 
     let size = request.size.saturating_add(2 * guard);
     let mut need = Need::new(size, request.alignment.max(pool.alignment), stream);
     (need.name, need.long_lived) = (request.name, request.long_lived);
-    need.for_textures = request.for_textures;
+    let takes_no_textures = || pool.supply.paging().is_some_and(|paging| !paging.textures);
+    need.unmapped = request.unmapped || request.for_textures && takes_no_textures();
     let live_bytes = pool.live_bytes().saturating_add(size);
     need.peak_live_bytes = pool.peaks.ever.load(Relaxed).max(live_bytes);
     need.peak_since_trim = pool.peaks.since_trim.load(Relaxed).max(live_bytes);

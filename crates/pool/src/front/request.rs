@@ -18,6 +18,7 @@ pub struct Request<'a> {
     pub(crate) long_lived: bool,
     pub(crate) zeroed: bool,
     pub(crate) for_textures: bool,
+    pub(crate) unmapped: bool,
 }
 
 impl<'a> Request<'a> {
@@ -36,6 +37,7 @@ impl<'a> Request<'a> {
             long_lived: false,
             zeroed: false,
             for_textures: false,
+            unmapped: false,
         }
     }
 
@@ -126,6 +128,13 @@ impl<'a> Request<'a> {
             for_textures,
             ..self
         }
+    }
+
+    /// Has even the `paged` pool give a part of one ordinary driver allocation, for a library that
+    /// cannot use mapped pages. In a budget that can sleep, all memory is mapped.
+    #[inline]
+    pub fn unmapped(self, unmapped: bool) -> Self {
+        Self { unmapped, ..self }
     }
 
     /// The space asked for.

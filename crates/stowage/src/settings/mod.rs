@@ -2,7 +2,7 @@
 
 mod parse;
 
-use crate::{Backend, Device, DeviceInfo, Policy, Result, Space, invalid, unknown_ordinal};
+use crate::{Backend, DeviceInfo, Policy, Result, Space, invalid, unknown_ordinal};
 use once_cell::race::OnceBox;
 use parse::{Amount, Scope, Value};
 use std::collections::BTreeSet;
@@ -213,7 +213,7 @@ impl DeviceSettings<'_> {
     }
 
     /// The chosen policy. An option of one policy chooses that, as `pool` does.
-    pub fn policy(&self, device: &Device) -> Result<Policy> {
+    pub fn policy(&self) -> Result<Policy> {
         let wish = |entry: &Entry| match entry.value {
             Value::Pool(policy) => Some(policy),
             Value::Preallocate(Some(_)) => Some(Policy::BFC),
@@ -225,7 +225,7 @@ impl DeviceSettings<'_> {
             .iter()
             .filter_map(|entry| Some((wish(entry)?, entry)));
         let Some((policy, first)) = wishes.next() else {
-            return Ok(Policy::default_for(device));
+            return Ok(Policy::AUTO);
         };
         let contradicts = |(other, entry): &(Policy, &&Entry)| {
             *other != policy && entry.source == first.source && entry.scope == first.scope

@@ -81,7 +81,7 @@ fn against_fragmentation(engine: Engine) -> &'static [&'static str] {
     match engine {
         Engine::PyTorch | Engine::Vllm => &[
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, unless it is on already",
-            "stowage.use_torch_cuda(\"pool=paged\"), which also moves idle memory between streams",
+            "stowage.use_torch_cuda(), which also moves idle memory between streams",
         ],
         Engine::Jax => {
             &["XLA_PYTHON_CLIENT_ALLOCATOR=platform, which is slow but keeps nothing idle"]
