@@ -228,7 +228,7 @@ def out_of_memory_observers() -> None:
 def read_and_overwrite(link: Any) -> None:  # noqa: ANN401
     tensor = link.recv()
     was_right = holds(tensor, 7)
-    tensor.copy_(filled(8))
+    tensor.copy_(filled(8, tensor.numel()))
     torch.cuda.synchronize()
     del tensor
     link.send(was_right)

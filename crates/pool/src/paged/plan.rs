@@ -2,6 +2,7 @@
 
 use super::idle::{IdlePiece, LargeRanges};
 use super::marks::Marks;
+use super::rules::MOVES_WORTH_A_WORSE_FIT;
 use super::table::{Address, Role, Slot, Table};
 use crate::arena::{Effort, Heap};
 use crate::ranges::{Lane, NodeId};
@@ -71,8 +72,8 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// Plans for the range that fits best or, when memory is short, for the one that takes the
-    /// least. The error is a mark to ask the driver about first.
+    /// Plans for the range that fits best, unless another spares many moves or, when memory is short,
+    /// takes less. The error is a mark to ask the driver about first.
     pub fn place(&mut self, need: &Need<'_>) -> Result<Option<Plan>, Mark> {
         let effort = if self.terms.is_tight {
             Effort::LastResort
@@ -80,7 +81,9 @@ impl Planner<'_> {
             Effort::Usual
         };
         let mut best: Option<Plan> = None;
-        for free in self.heap.candidates(need, effort) {
+        let mut candidates = Vec::from_iter(self.heap.candidates(need, effort));
+        candidates.sort_by_key(|&free| self.moves_for(free, need) / MOVES_WORTH_A_WORSE_FIT);
+        for free in candidates {
             let Some(plan) = self.first_place_in(free, need)? else {
                 continue;
             };
@@ -92,6 +95,17 @@ impl Planner<'_> {
                 .or(Some(plan));
         }
         Ok(best)
+    }
+
+    /// About how many pieces would move for a block at the start of a free range.
+    fn moves_for(&self, free: NodeId, need: &Need<'_>) -> u64 {
+        let (range, size) = (self.heap.ranges.get(free), self.terms.piece_size);
+        let (start, end) = (range.offset / size * size, range.offset + need.size);
+        let slots = self.table.within((range.region, start), end);
+        let homes = slots.iter().filter(|slot| slot.role == Role::Home).count();
+        (end - start)
+            .div_ceil(size)
+            .saturating_sub(homes as u64 + self.terms.growth / size)
     }
 
     fn first_place_in(&mut self, free: NodeId, need: &Need<'_>) -> Result<Option<Plan>, Mark> {

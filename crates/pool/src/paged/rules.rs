@@ -15,6 +15,9 @@ const LEAST_SLACK: u64 = 300;
 const MOST_SLACK: u64 = 50;
 /// So many bytes that the driver has moved earn one byte of slack.
 const MOVED_FOR_A_BYTE: u64 = 512;
+/// A block goes to a worse fit only to spare this many moves. Doing so for fewer scatters the small
+/// blocks: always taking a backed range held up to 6% more.
+pub const MOVES_WORTH_A_WORSE_FIT: u64 = 16;
 
 pub fn piece_size(page: u64, class: usize) -> u64 {
     PIECES[class].next_multiple_of(page)
