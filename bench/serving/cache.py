@@ -17,12 +17,15 @@ def resident(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
 
 
-def measure(kind: str) -> None:
+def measure(kind: str, allocator: str) -> None:
     import torch
     import transformers
 
+    from stowage import use_torch_cpu
     from stowage.cache import GrowableCache
 
+    if allocator == "Stowage":
+        use_torch_cpu()
     warnings.simplefilter("ignore", FutureWarning)
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
@@ -44,9 +47,10 @@ def measure(kind: str) -> None:
     print(json.dumps([resident("VmHWM") - before, statistics.median(seconds), tokens]))
 
 
-def compare() -> None:
+def compare(allocator: str) -> None:
     kinds = ["growable", "dynamic"] * RUNS
-    runs = [json.loads(subprocess.check_output([sys.executable, __file__, kind])) for kind in kinds]
+    commands = ([sys.executable, __file__, kind, allocator] for kind in kinds)
+    runs = [json.loads(subprocess.check_output(command)) for command in commands]
     if any(run[2] != runs[0][2] for run in runs):
         sys.exit("the two caches gave different tokens")
     for column, (what, unit, scale) in enumerate(
@@ -54,7 +58,7 @@ def compare() -> None:
     ):
         ours, theirs = (min(run[column] for run in runs[side::2]) * scale for side in (0, 1))
         print(
-            f"| transformers, {PROMPT + NEW} tokens, {what} "
+            f"| transformers, {PROMPT + NEW} tokens, other tensors from {allocator}, {what} "
             f"| {ours:.1f} {unit}, {ours / theirs:.2f}x DynamicCache "
             f"| 1x | {'met' if ours <= theirs else 'MISSED'} |"
         )
@@ -62,6 +66,7 @@ def compare() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        measure(sys.argv[1])
+        measure(*sys.argv[1:])
     else:
-        compare()
+        compare("glibc")
+        compare("Stowage")
