@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Checks and measures every device of this machine, and writes the results to one file. A step that
-# fails or overruns is noted, and the rest go on. The whole takes at most six minutes.
+# fails or overruns is noted, and the rest go on. The whole takes under eight minutes.
 set -u
 report=$(realpath "${1:-stowage-gpu-report.txt}") || exit
 cd "$(dirname "$0")" || exit
-readonly DEADLINE=360
+readonly DEADLINE=450
 failures=0
 
 # Runs a command for at most the given seconds.
@@ -30,6 +30,7 @@ devices() {
 
 pytorch() {
     if [ -d python ] && timeout 30 python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+        step 90 env PYTHONPATH=python python3 on_hardware.py
         step 180 env PYTHONPATH=python python3 compare.py
     else
         printf '\nskipped PyTorch: python3 has no torch that sees a GPU, or the bundle no Python package\n'
@@ -47,7 +48,10 @@ everything() {
     for device in $(devices); do
         step 60 ./stowage check --backend "${device%:*}" --device "${device#*:}"
     done
-    step 120 ./stowage-bench-cuda
+    step 150 ./stowage-bench-cuda
+    if devices | grep -q cuda; then
+        step 30 ./stowage-bench-groups gpu
+    fi
     pytorch
     for device in $(devices); do
         step 30 ./stowage replay traces/bert-varlen.csv.gz --pool auto --verify \

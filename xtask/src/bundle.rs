@@ -5,7 +5,11 @@ use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
 const MOST_BYTES: u64 = 40 << 20;
-const BENCHMARKS: [&str; 2] = ["stowage-bench-gpu", "stowage-bench-cuda"];
+const BENCHMARKS: [&str; 3] = [
+    "stowage-bench-gpu",
+    "stowage-bench-cuda",
+    "stowage-bench-groups",
+];
 const TRACES: [&str; 3] = ["traces", "traces/large", "traces/held-out"];
 
 /// Checks and measures this machine's devices.
@@ -47,6 +51,7 @@ pub fn make(sh: &Shell, with_python: bool) -> Result<PathBuf> {
         )
         .run()?;
         copy_all(sh, "adaptors/pytorch", "py", &bundle)?;
+        copy_all(sh, "tests/differential", "py", &bundle)?;
     }
     let bytes = size_of_tree(sh, &bundle)?;
     ensure!(

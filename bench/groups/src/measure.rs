@@ -1,6 +1,6 @@
 //! The tables of docs/sharing.md.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use std::time::{Duration, Instant};
 use stowage::{Backend, Buffer, Platform, Pool};
 use stowage_bench_groups::churn;
@@ -21,7 +21,8 @@ pub fn run(parts: &[String]) -> Result<()> {
         "churn" => churn(&site),
         "waits" => waits(&site),
         "events" => events(&site),
-        _ => bail!("the parts are {}", all.join(", ")),
+        "gpu" => on_the_gpu(&site),
+        _ => bail!("the parts are gpu, {}", all.join(", ")),
     })
 }
 
@@ -67,6 +68,26 @@ fn waits(site: &Site) -> Result<()> {
         row(format!("{device}, after `kill -9`"), after_kill, 50);
         row(format!("{device}, from idle memory"), from_idle, 20);
     }
+    Ok(())
+}
+
+/// Two processes on the machine's own CUDA driver.
+fn on_the_gpu(site: &Site) -> Result<()> {
+    let (mut first, mut second) = (site.join("gpu:0", GROUP)?, site.join("gpu:0", GROUP)?);
+    first.ask("take 48").and_then(|_| first.ask("touch"))?;
+    ensure!(
+        second.ask("take 48 100").is_err(),
+        "two processes passed their limit"
+    );
+    first.ask("free")?;
+    let from_idle = second.ask("take 48 5000")? as f64 / 1e3;
+    second.ask("touch")?;
+    second.kill();
+    let after_kill = first.ask("take 48 5000")? as f64 / 1e3;
+    println!(
+        "Two processes kept to one limit. One got the other's idle memory in {from_idle:.1} ms,"
+    );
+    println!("and a killed one's memory in {after_kill:.1} ms.");
     Ok(())
 }
 

@@ -21,7 +21,7 @@ struct Member {
     stand_in: Option<StandIn>,
 }
 
-/// `device` is such as `host:0`, and `cuda` is the stand-in.
+/// `device` is such as `host:0`, where `cuda` is the stand-in, and `gpu` the machine's own CUDA driver.
 pub fn run(device: &str, settings: &str) {
     let mut member = match Member::join(device, settings) {
         Ok(member) => member,
@@ -46,8 +46,13 @@ fn reply(result: Result<u64>) {
 impl Member {
     fn join(device: &str, settings: &str) -> Result<Self> {
         let (backend, ordinal) = device.split_once(':').context("no ordinal")?;
-        let (backend, ordinal) = (backend.parse::<Backend>()?, ordinal.parse()?);
-        let stand_in = (backend == Backend::Cuda).then(StandIn::load);
+        let stand_in = (backend == "cuda").then(StandIn::load);
+        let backend = if backend == "gpu" {
+            Backend::Cuda
+        } else {
+            backend.parse()?
+        };
+        let ordinal = ordinal.parse()?;
         let builder = Platform::builder().ignore_environment();
         let builder = builder.device(backend.open(ordinal)?);
         let platform = builder.settings(settings).build()?;

@@ -3,6 +3,7 @@
 mod contenders;
 mod costs;
 mod replay;
+mod spin;
 
 use anyhow::Result;
 use clap::Parser;

@@ -22,8 +22,9 @@ fn it_gives_each_cost_and_what_each_allocator_holds() {
     assert!(output.status.success());
     let text = String::from_utf8_lossy(&output.stdout);
     for row in [
-        "| Create a piece | 192 |",
-        "| Map it | 38 |",
+        "| Create a piece | 192, 192 |",
+        "| Map it | 38, 38 |",
+        "| no room |",
         "| vast | does not fit |",
     ] {
         assert!(text.contains(row), "{text}");
