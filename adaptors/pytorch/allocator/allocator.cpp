@@ -132,9 +132,11 @@ struct Allocator : caching::CUDAAllocator {
         engine->observe_failures(std::move(observer));
     }
 
+#if STOWAGE_TORCH_IS_FROM(12)
     void attachOomRejectionObserver(caching::OomRejectionObserver observer) override {
         engine->native.attachOomRejectionObserver(std::move(observer));
     }
+#endif
 
     // Statistics
 
@@ -212,6 +214,7 @@ struct Allocator : caching::CUDAAllocator {
 
     bool isHistoryEnabled() override { return engine->native.isHistoryEnabled(); }
 
+#if STOWAGE_TORCH_IS_FROM(12)
     Context getContextForPointer(const void *address) override {
         Context found;
         engine->blocks.for_each([&](const Block &block) {
@@ -220,6 +223,7 @@ struct Allocator : caching::CUDAAllocator {
         });
         return found ? found : engine->native.getContextForPointer(address);
     }
+#endif
 
     void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
         engine->native.attachAllocatorTraceTracker([tracker](const TraceEntry &entry) {
@@ -273,8 +277,10 @@ struct Allocator : caching::CUDAAllocator {
     }
 
     void endAllocateToPool(Index index, Id id) override { engine->pools.end(index, id); }
+#if STOWAGE_TORCH_IS_FROM(13)
     void markCaptureBegin(Index index) override { engine->native.markCaptureBegin(index); }
     void markCaptureEnd(Index index) override { engine->native.markCaptureEnd(index); }
+#endif
     void releasePool(Index index, Id id) override { engine->pools.release(index, id); }
     void setNoSplit(Index index, Id id) override { engine->native.setNoSplit(index, id); }
 
@@ -327,6 +333,7 @@ struct Allocator : caching::CUDAAllocator {
         return delta;
     }
 
+#if STOWAGE_TORCH_IS_FROM(13)
     c10::DataPtr allocateWithAddress(size_t size, void *address) override {
         Device &device = current_device();
         cudaStream_t stream = c10::cuda::getCurrentCUDAStream();
@@ -339,6 +346,7 @@ struct Allocator : caching::CUDAAllocator {
         }
         return owner_of(made ? engine->adopt(device, made, size, stream) : nullptr, device.index);
     }
+#endif
 
     // Other devices
 
@@ -414,6 +422,14 @@ extern "C" __attribute__((visibility("default"))) const char *stowage_torch_inst
     // `torch.accelerator` looks here, where PyTorch's own has the priority 1.
     c10::SetAllocator(c10::kCUDA, allocator, 1);
     return nullptr;
+}
+
+// PyTorch's own settings string, or null if that leaves `expandable_segments` off.
+extern "C" __attribute__((visibility("default"))) const char *
+stowage_torch_settings_if_expandable() {
+    static thread_local std::string settings;
+    settings = c10::CachingAllocator::getAllocatorSettings();
+    return settings.find("expandable_segments:True") == settings.npos ? nullptr : settings.c_str();
 }
 
 // The id of the budget that a storage came from, or 0.

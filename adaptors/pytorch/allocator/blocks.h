@@ -3,6 +3,7 @@
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <stowage_adaptor.h>
+#include <torch/headeronly/version.h>
 
 #include <atomic>
 #include <chrono>
@@ -11,6 +12,8 @@
 #include <vector>
 
 #include "counts.h"
+
+#define STOWAGE_TORCH_IS_FROM(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
 
 namespace stowage {
 

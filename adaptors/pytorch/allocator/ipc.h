@@ -26,7 +26,8 @@ public:
         check_can_be_copied(pieces[0]->descriptor);
         Header header{getpid(), 0, pieces[0]->size, pieces.size(), kFileDescriptors, 0};
         std::string handle{kVersion, kExpandableSegment};
-        handle.append(reinterpret_cast<char *>(&header), sizeof header);
+        handle.append(reinterpret_cast<char *>(&header),
+                      kVersion == 2 ? offsetof(Header, handle_type) : sizeof header);
         for (const auto &piece : pieces) {
             TORCH_CHECK(piece->size == header.piece_size,
                         "Stowage: this tensor lies in pieces of several sizes; send a clone of it");
@@ -38,7 +39,7 @@ public:
     }
 
 private:
-    static constexpr char kVersion = 3, kExpandableSegment = 'e';
+    static constexpr char kVersion = STOWAGE_TORCH_IS_FROM(13) ? 3 : 2, kExpandableSegment = 'e';
     static constexpr int kFileDescriptors = 1;
 
     // A descriptor for each piece follows it.
