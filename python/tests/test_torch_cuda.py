@@ -562,7 +562,9 @@ def test_nccl_registers_each_allocation_of_the_driver_and_no_mapped_memory(
     def check() -> None:
         mapped = model.stats().held_bytes
         expected = 12 * MIB * (len(kept) // 2) if is_mapped else used() - mapped
-        assert runtime.stand_in_registered_bytes() == expected
+        # Under expandable segments an older PyTorch turns the hook off, even for its pools.
+        is_off = is_mapped and torch.__version__ < "2.16"
+        assert runtime.stand_in_registered_bytes() == (0 if is_off else expected)
 
     def used() -> int:
         return driver.stand_in_used_bytes(0)
