@@ -1,4 +1,4 @@
-"""Builds the C library and the `stowage` program, and puts them in the wheel."""
+"""Builds the C library, the `stowage` program and its layers, and puts them in the wheel."""
 
 import os
 import subprocess
@@ -23,10 +23,12 @@ class Native(BuildHookInterface):  # type: ignore[misc]
         root = Path(self.root).parent
         library = build(root, "stowage-capi", "libstowage_capi.so")
         build_data["force_include"][library] = "stowage/native/libstowage.so.0"
-        program = build(root, "stowage-cli", "stowage")
-        build_data["shared_scripts"][program] = "stowage"
-        # For `python -m stowage`, which cannot know where an installer puts scripts.
-        build_data["force_include"][program] = "stowage/native/stowage"
+        # The program finds its layers beside itself.
+        for name in ("stowage", "stowage-layers"):
+            product = build(root, "stowage-cli", name)
+            build_data["shared_scripts"][product] = name
+            # For `python -m stowage`, which cannot know where an installer puts scripts.
+            build_data["force_include"][product] = f"stowage/native/{name}"
         build_data["pure_python"] = False
         # The library is loaded by ctypes, so one wheel serves every Python.
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

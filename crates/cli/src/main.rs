@@ -26,7 +26,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "stowage", version)]
 enum Command {
-    /// Run a command under one memory limit, with Stowage as the allocator of its Python engines
+    /// Run a command under one memory limit, which covers its Python engines, Vulkan and OpenCL
     #[cfg(target_os = "linux")]
     Run(run::Args),
     /// Show the groups of processes on each device, and what holds their memory

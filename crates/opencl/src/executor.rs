@@ -68,6 +68,7 @@ impl OpenCl {
         device: cl_device_id,
         ordinal: u32,
     ) -> Result<Self> {
+        platform::turn_layer_off(device);
         Ok(Self {
             info: platform::describe(device, ordinal)?,
             is_gpu: platform::is_gpu(device),

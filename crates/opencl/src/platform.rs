@@ -32,6 +32,12 @@ pub(crate) fn devices() -> Result<Vec<cl_device_id>> {
     Ok(devices)
 }
 
+/// Tells the layer of `stowage run` not to count this process's memory again, by asking a question
+/// that no driver knows.
+pub(crate) fn turn_layer_off(device: cl_device_id) {
+    _ = get_device_data(device, u32::from_be_bytes(*b"STOW"));
+}
+
 /// Whether a device has OpenCL 1.2, and is more than a program on the host's processor.
 pub(crate) fn is_gpu(device: cl_device_id) -> bool {
     let kind = get_device_info(device, CL_DEVICE_TYPE);

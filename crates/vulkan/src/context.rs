@@ -16,6 +16,7 @@ use stowage_core::Result;
 
 /// Streams take turns over at most this many queues.
 const MOST_QUEUES: u32 = 4;
+const COUNTS_ITSELF: &std::ffi::CStr = c"vkCountsItselfSTOWAGE";
 
 pub(crate) struct Context {
     pub device: ash::Device,
@@ -107,6 +108,9 @@ impl Context {
         queues: Vec<vk::Queue>,
         owned: bool,
     ) -> Self {
+        // The lookup tells the layer of `stowage run` not to count this process's memory again.
+        // SAFETY: the device is alive, and a driver answers an unknown name with null.
+        unsafe { (instance.raw).get_device_proc_addr(device.handle(), COUNTS_ITSELF.as_ptr()) };
         Self {
             device,
             physical,

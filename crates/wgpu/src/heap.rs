@@ -38,6 +38,9 @@ impl Heap {
         };
         let (raw, physical) = (hal.raw_device().clone(), hal.raw_physical_device());
         let instance = hal.shared_instance().raw_instance();
+        // The lookup tells the layer of `stowage run` not to count this process's memory again.
+        // SAFETY: the device is alive, and a driver answers an unknown name with null.
+        unsafe { instance.get_device_proc_addr(raw.handle(), c"vkCountsItselfSTOWAGE".as_ptr()) };
         let (probe, needs) = create_buffer(&raw, wgpu::COPY_BUFFER_ALIGNMENT)?;
         // SAFETY: the probe is ours and unused, and the physical device is of this instance.
         let (memory, limits) = unsafe {

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 # TensorFlow's adaptor is left out: it adds a device on which no model computes.
-ENGINES = ["numpy", "torch", "cupy"]
+ENGINES = ["numpy", "torch", "cupy", "tvm"]
 OTHER_ENGINES = ["tensorflow", "jax", "onnxruntime"]
 FOLDER = os.environ.get("STOWAGE_RUN", "")
 

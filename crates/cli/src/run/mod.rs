@@ -1,5 +1,6 @@
 //! `stowage run`: a command, whose whole tree of processes is one group.
 
+mod layers;
 mod process;
 mod summary;
 
@@ -33,8 +34,11 @@ pub struct Args {
     /// Name each allocation after its line of Python
     #[arg(long)]
     name_lines: bool,
+    /// Have llama.cpp's KV cache on Vulkan take memory as its context is used, and give it back
+    #[arg(long)]
+    growing_cache: bool,
     /// Leave PyTorch its own allocator, and explain its use of GPU memory when the command ends
-    #[arg(long, conflicts_with_all = ["limit", "settings", "group", "name_lines"])]
+    #[arg(long, conflicts_with_all = ["limit", "settings", "group", "name_lines", "growing_cache"])]
     explain: bool,
     /// The words that start the Python of `python -m stowage run`
     #[arg(long, hide = true)]
@@ -79,6 +83,12 @@ fn run_and_report(args: &Args) -> Result<ExitStatus> {
     let recordings = recordings.transpose()?;
     if !args.explain {
         args.configure(&mut command)?;
+        match layers::load(path, &mut command, args.growing_cache) {
+            Err(error) if !args.growing_cache => {
+                eprintln!("stowage: Vulkan and OpenCL are outside the limit: {error:#}");
+            }
+            loaded => loaded?,
+        }
     }
     let child = signals.spawn(&mut command).map_err(|error| {
         let failure = CannotStart(error.kind(), command.get_program().into());
@@ -96,7 +106,7 @@ fn run_and_report(args: &Args) -> Result<ExitStatus> {
             _ = std::fs::remove_dir(recordings);
         }
         None => {
-            for line in witness.summary() {
+            for line in witness.summary(args.growing_cache) {
                 _ = writeln!(io::stderr(), "stowage: {line}");
             }
         }

@@ -1,6 +1,6 @@
 //! What Stowage served in each process of a run, and what it did not.
 //!
-//! There are three sources: the notes that each Python writes, what the group's members say of
+//! There are three sources: the notes that each Python and the layers write, what the group's members say of
 //! themselves, and the tree of processes, which shows the Pythons that wrote no notes.
 
 use crate::text::printable;
@@ -11,6 +11,8 @@ use stowage::Size;
 
 /// Of processes with the same command and outcome, such as a loader's workers, this many are listed.
 const MOST_ALIKE: usize = 8;
+const LAYERS_NOTES: &str = ".layers.notes";
+const GROWING_CACHE: &str = "a growing cache";
 
 pub struct Witness {
     folder: PathBuf,
@@ -70,7 +72,21 @@ impl Witness {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let mut files: Vec<_> = files.map(|entry| entry.path()).collect();
         files.sort();
-        let mut processes: Vec<_> = files.iter().filter_map(|path| read_notes(path)).collect();
+        let mut processes = Vec::<Process>::new();
+        for (path, notes) in files
+            .iter()
+            .filter_map(|path| Some((path, read_notes(path)?)))
+        {
+            let is_of_layers = path.to_string_lossy().ends_with(LAYERS_NOTES);
+            match processes.iter_mut().rfind(|it| it.pid == notes.pid) {
+                Some(python) if is_of_layers => {
+                    python.served.extend(notes.served);
+                    python.unserved.extend(notes.unserved);
+                    python.devices.extend(notes.devices);
+                }
+                _ => processes.push(notes),
+            }
+        }
         // A Python may be seen once before it has written its notes.
         for (pid, (command, looks)) in self.pythons {
             if looks > 2 && processes.iter().all(|process| process.pid != pid) {
@@ -105,13 +121,19 @@ impl Witness {
         processes
     }
 
-    pub fn summary(self) -> Vec<String> {
+    pub fn summary(self, wants_growing_cache: bool) -> Vec<String> {
         let processes = self.processes();
-        let lines = match &processes[..] {
+        let mut lines = match &processes[..] {
             [] => vec!["served nothing: no Python ran, and nothing else used Stowage".into()],
             [only] => only.outcome().chain(only.devices.clone()).collect(),
             _ => list(&processes),
         };
+        let has_cache = |it: &Process| it.served.iter().any(|what| what == GROWING_CACHE);
+        if wants_growing_cache && !processes.iter().any(has_cache) {
+            lines.push(
+                "no cache grew; that needs a llama.cpp with shared libraries, on Vulkan".into(),
+            );
+        }
         let clean = |line: &String| line.split(' ').map(printable).collect::<Vec<_>>().join(" ");
         lines.iter().map(clean).collect()
     }
@@ -151,7 +173,9 @@ impl Process {
 
     fn outcome(&self) -> impl Iterator<Item = String> {
         let served = match (&self.served[..], &self.unserved[..]) {
-            ([], []) => Some("served nothing: it imported none of NumPy, PyTorch and CuPy".into()),
+            ([], []) => {
+                Some("served nothing: it imported none of NumPy, PyTorch, CuPy and TVM".into())
+            }
             ([], _) => None,
             (engines, _) => Some(format!("served {}", engines.join(", "))),
         };
@@ -160,9 +184,10 @@ impl Process {
     }
 }
 
-/// Reads what _stowage_startup.py wrote, in a file that is named for its time and process id.
+/// Reads what _stowage_startup.py or the layers wrote, in a file that is named for its time and process id.
 fn read_notes(path: &Path) -> Option<Process> {
-    let name = path.file_name()?.to_str()?.strip_suffix(".notes")?;
+    let name = path.file_name()?.to_str()?;
+    let name = (name.strip_suffix(LAYERS_NOTES)).or(name.strip_suffix(".notes"))?;
     let mut process = Process {
         pid: name.split_once('-')?.1.parse().ok()?,
         ..Process::default()

@@ -1,0 +1,6 @@
+//! The OpenCL layer.
+
+mod devices;
+mod entry;
+mod memory;
+mod next;
