@@ -25,6 +25,7 @@ pub struct VulkanBuilder {
     device_addresses: bool,
     no_paging: bool,
     binding_queue: Option<(u32, vk::Queue)>,
+    loader: Option<vk::PFN_vkGetInstanceProcAddr>,
 }
 
 impl Vulkan {
@@ -100,6 +101,18 @@ impl VulkanBuilder {
         self
     }
 
+    /// Has [`adopt`](Self::adopt) find every call through the engine's own `vkGetInstanceProcAddr`,
+    /// and load no library. Null means the system's loader.
+    pub fn loader(mut self, get_instance_proc_addr: *const c_void) -> Self {
+        // SAFETY: any address is a valid value, and only `adopt` calls it.
+        self.loader = unsafe {
+            std::mem::transmute::<*const c_void, Option<vk::PFN_vkGetInstanceProcAddr>>(
+                get_instance_proc_addr,
+            )
+        };
+        self
+    }
+
     /// Opens a device, with an instance of its own.
     pub fn build(self, ordinal: u32) -> Result<Vulkan> {
         let instance = Instance::create(self.validation.as_ref())?;
@@ -117,7 +130,8 @@ impl VulkanBuilder {
     /// As [`Vulkan::adopt`], with these options.
     ///
     /// # Safety
-    /// As for [`Vulkan::adopt`]. For device addresses, `bufferDeviceAddress` is enabled too.
+    /// As for [`Vulkan::adopt`]. For device addresses, `bufferDeviceAddress` is enabled too. With
+    /// a [loader](Self::loader), the handles come from that, which outlives them.
     ///
     /// A [binding queue](Self::binding_queue) is null, or of this device and the family named, and
     /// the engine uses it only inside `with_queue`. With one, those of `sparseBinding`,
@@ -141,7 +155,8 @@ impl VulkanBuilder {
             ));
         }
         // SAFETY: the caller's promise.
-        let instance = unsafe { Instance::adopt(vk::Instance::from_raw(instance as u64))? };
+        let instance =
+            unsafe { Instance::adopt(vk::Instance::from_raw(instance as u64), self.loader)? };
         let physical = vk::PhysicalDevice::from_raw(physical_device as u64);
         let Some(ordinal) = instance.devices()?.iter().position(|&one| one == physical) else {
             return Err(invalid("the physical device is not one of the instance's"));

@@ -24,6 +24,7 @@ fn entry() -> Result<&'static ash::Entry> {
 
 pub(crate) struct Instance {
     pub raw: ash::Instance,
+    loader: ash::StaticFn,
     owned: bool,
     messenger: Option<(debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
     /// Kept for the messenger, which points into it.
@@ -68,6 +69,7 @@ impl Instance {
         })?;
         let mut instance = Self {
             raw,
+            loader: entry.static_fn().clone(),
             owned: true,
             messenger: None,
             _validation: validation.cloned(),
@@ -84,11 +86,19 @@ impl Instance {
     }
 
     /// # Safety
-    /// The instance is of the system's loader, and outlives the result.
-    pub unsafe fn adopt(raw: vk::Instance) -> Result<Self> {
+    /// The instance is of that loader, or else of the system's, and outlives the result.
+    pub unsafe fn adopt(
+        raw: vk::Instance,
+        loader: Option<vk::PFN_vkGetInstanceProcAddr>,
+    ) -> Result<Self> {
+        let system = || entry().map(|entry| entry.static_fn().get_instance_proc_addr);
+        let loader = ash::StaticFn {
+            get_instance_proc_addr: loader.map_or_else(system, Ok)?,
+        };
         Ok(Self {
             // SAFETY: the caller's promise.
-            raw: unsafe { ash::Instance::load(entry()?.static_fn(), raw) },
+            raw: unsafe { ash::Instance::load(&loader, raw) },
+            loader,
             owned: false,
             messenger: None,
             _validation: None,
@@ -130,7 +140,9 @@ impl Instance {
     /// # Safety
     /// The physical device is of this instance.
     pub unsafe fn is_validated(&self, physical: vk::PhysicalDevice) -> Result<bool> {
-        let tooling = tooling_info::Instance::new(entry()?, &self.raw);
+        // SAFETY: it is the instance's own loader.
+        let entry = unsafe { ash::Entry::from_static_fn(self.loader.clone()) };
+        let tooling = tooling_info::Instance::new(&entry, &self.raw);
         // SAFETY: the caller's promise, and the tools are asked for only with the extension.
         let tools = unsafe {
             if !self.device_has(physical, tooling_info::NAME)? {

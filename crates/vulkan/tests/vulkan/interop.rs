@@ -202,3 +202,43 @@ fn a_binding_has_a_device_address_only_where_enabled() {
         }
     });
 }
+
+#[test]
+fn an_adopted_device_is_reached_through_the_engines_own_loader() {
+    use ash::vk;
+    use std::sync::{LazyLock, Mutex};
+    // SAFETY: it is the system's loader, which the backend has loaded too.
+    static SYSTEM: LazyLock<ash::Entry> = LazyLock::new(|| unsafe { ash::Entry::load() }.unwrap());
+    static ASKED: Mutex<Vec<std::ffi::CString>> = Mutex::new(Vec::new());
+    unsafe extern "system" fn own(
+        instance: vk::Instance,
+        name: *const std::ffi::c_char,
+    ) -> vk::PFN_vkVoidFunction {
+        // SAFETY: the caller's own arguments.
+        unsafe {
+            ASKED
+                .lock()
+                .unwrap()
+                .push(std::ffi::CStr::from_ptr(name).into());
+            SYSTEM.get_instance_proc_addr(instance, name)
+        }
+    }
+    validated(|builder| {
+        let owner = builder.build(0).unwrap();
+        let queue = Engine::new(&owner).queue();
+        let device = adopt_with(Vulkan::builder().loader(own as _), &owner, queue);
+        let (pool, stream) = (
+            Policy::BFC.pool(&device).unwrap(),
+            device.default_stream().unwrap(),
+        );
+        let mut buffer = pool.allocate(1024).unwrap();
+        buffer.fill(&stream, 5).unwrap();
+        assert_eq!(bytes(&buffer, &stream), [5; 1024]);
+        assert!(
+            ASKED
+                .lock()
+                .unwrap()
+                .contains(&c"vkGetDeviceProcAddr".into())
+        );
+    });
+}
