@@ -10,6 +10,7 @@ from ._library import StowageError, configure, devices_in_use, stats, trim
 from ._names import name_lines
 from ._numpy import use_numpy
 from ._torch import use_torch_cpu, use_torch_cuda
+from ._tvm import use_tvm
 
 MIB = 1 << 20
 
@@ -37,7 +38,8 @@ def turn_on(engine: str) -> list[tuple[str, str | None]]:
     # This raises, since a process that cannot join its group must not go on outside the limit.
     configure("host", os.environ.get("STOWAGE_RUN_CONF", ""))
     if engine != "torch":
-        parts = [(engine, obstacle_to(use_numpy if engine == "numpy" else use_cupy))]
+        starts = {"numpy": use_numpy, "cupy": use_cupy, "tvm": use_tvm}
+        parts = [(engine, obstacle_to(starts[engine]))]
     elif not sys.modules["torch"].version.cuda:
         parts = [(engine, obstacle_to(use_torch_cpu))]
     else:
