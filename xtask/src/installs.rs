@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 pub const FEATURES: [&str; 7] = [
     "cuda", "opencl", "vulkan", "trace", "tensor", "plan", "testing",
 ];
-pub const PUBLISHED: [&str; 15] = [
+pub const PUBLISHED: [&str; 17] = [
     "stowage",
     "stowage-cli",
     "stowage-conformance",
@@ -16,6 +16,7 @@ pub const PUBLISHED: [&str; 15] = [
     "stowage-cuda",
     "stowage-group",
     "stowage-host",
+    "stowage-layers",
     "stowage-mock",
     "stowage-models",
     "stowage-opencl",
@@ -24,6 +25,7 @@ pub const PUBLISHED: [&str; 15] = [
     "stowage-tensor",
     "stowage-trace",
     "stowage-vulkan",
+    "stowage-vulkan-memory",
 ];
 /// Published too, but only packaged here: wgpu takes minutes to build for each system and install.
 const WGPU: &str = "stowage-wgpu";
@@ -111,6 +113,14 @@ fn library(sh: &Shell, source: &str) -> Result<()> {
 }
 
 fn program(sh: &Shell, root: &Path, checkout: &Path) -> Result<()> {
+    // The layers are installed too, and load.
+    let layers = cmd!(
+        sh,
+        "{root}/bin/stowage run --growing-cache -- grep -q stowage-layers /proc/self/maps"
+    );
+    if cfg!(target_os = "linux") {
+        layers.run()?;
+    }
     Ok(cmd!(
         sh,
         "{root}/bin/stowage replay {checkout}/traces/resnet50-batches.csv.gz --pool paged --verify"

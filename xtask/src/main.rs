@@ -74,6 +74,8 @@ enum Task {
     Installs,
     /// Run real engines on Stowage, installing them first
     Embed,
+    /// Run only its part on Vulkan, OpenCL and TVM, with the benchmarks of that part
+    GpuEngines,
     /// Run generated programs of several streams on PyTorch's allocators and on Stowage
     Differential {
         /// Use the older of the two PyTorch releases
@@ -105,6 +107,7 @@ fn main() -> Result<()> {
         Task::Bundle => bundle::make(&sh, true).map(drop),
         Task::Differential { older, args } => embed::pytorch::differential(&sh, older, &args),
         Task::Installs => installs::run(&sh),
+        Task::GpuEngines => Steps::timed(|steps| embed::gpu::alone(&sh, steps)),
         Task::Embed => Steps::timed(|steps| embed::run(&sh, steps)),
     }
 }

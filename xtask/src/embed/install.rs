@@ -21,10 +21,24 @@ const TORCH_CUDA: [&str; 4] = [
 ];
 const OLDER_TORCH_CUDA: [&str; 2] = ["torch==2.13.0", "triton==3.7.1"];
 const ACCELERATE: [&str; 2] = ["accelerate==1.16.0", "psutil==7.2.2"];
+const LLAMA: &str = "llama.cpp=9222=cpu*";
+const GPU_HEADERS: [&str; 4] = [
+    "--no-deps",
+    "libvulkan-headers=1.4.341",
+    "vulkan-memory-allocator=3.3.0",
+    "opencl-headers=2025.06.13",
+];
+const COMPILERS: [&str; 6] = [
+    "apache-tvm==0.27.0.post1",
+    "apache-tvm-ffi==0.1.16",
+    "tinygrad==0.14.0",
+    "gguf==0.19.0",
+    "huggingface_hub",
+    "pytest",
+];
 const MALLOCS: [&str; 2] = ["libjemalloc", "gperftools"];
 
 pub struct Engines {
-    pub uv: PathBuf,
     /// The Python that has PyTorch.
     pub torch: PathBuf,
     /// The Python that has TensorFlow.
@@ -32,6 +46,18 @@ pub struct Engines {
     pub ort_library: PathBuf,
     pub ort_headers: PathBuf,
     pub minilm: String,
+}
+
+/// The programs that run on Vulkan and OpenCL, and TVM.
+pub struct GpuEngines {
+    /// The prefix that has llama.cpp.
+    pub llama: PathBuf,
+    /// The folder that has SmolLM2 as GGUF files.
+    pub smollm2: PathBuf,
+    /// The headers of Vulkan, VMA and OpenCL.
+    pub headers: PathBuf,
+    /// The Python that has TVM and tinygrad.
+    pub python: PathBuf,
 }
 
 /// The path of uv, and of the Python that has PyTorch.
@@ -133,13 +159,48 @@ print(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'))";
         ort_library: wheels.join("lib/python3.11/site-packages").join(library),
         ort_headers: headers.join("include/onnxruntime/core/session"),
         torch,
-        uv,
+    })
+}
+
+pub fn gpu_engines(sh: &Shell) -> Result<GpuEngines> {
+    let (cache, (uv, torch)) = (cache::folder(sh)?.join("embed"), uv_and_torch(sh)?);
+    let conda = |prefix: &Path, what: &[&str]| cache::conda(sh, prefix, what);
+    let python = once(sh, &cache, "compilers", &COMPILERS, |prefix, what| {
+        cmd!(sh, "{uv} venv -q -p {torch} {prefix}").run()?;
+        Ok(cmd!(sh, "{uv} pip install -q -p {prefix}/bin/python {what...}").run()?)
+    })?
+    .join("bin/python");
+    // The files are written again whenever their writer changes.
+    let writer = "python/tests/smollm2.py";
+    let smollm2 = once(
+        sh,
+        &cache,
+        "smollm2",
+        &[&sh.read_file(writer)?],
+        |folder, _| {
+            sh.create_dir(folder)?;
+            Ok(cmd!(sh, "{python} {writer} {folder}").run()?)
+        },
+    )?;
+    Ok(GpuEngines {
+        llama: once(sh, &cache, "llama", &[LLAMA], conda)?,
+        headers: once(sh, &cache, "gpu-headers", &GPU_HEADERS, conda)?.join("include"),
+        smollm2,
+        python,
     })
 }
 
 /// Where the checks install the C library and the wheel.
 pub fn out(sh: &Shell) -> PathBuf {
     crate::target(sh).join("embed")
+}
+
+/// Builds the C library and the wheel, and installs both in [`out`].
+pub fn product(sh: &Shell) -> Result<()> {
+    let ((uv, torch), out) = (uv_and_torch(sh)?, out(sh));
+    sh.remove_path(&out)?;
+    cmd!(sh, "crates/capi/install.sh {out}").run()?;
+    wheel(sh, &uv, &torch, &out)
 }
 
 /// Builds Stowage's wheel, and installs it into `out/python`.

@@ -1,6 +1,7 @@
 //! Real engines on Stowage. Wrong behaviour fails; times are only reported.
 
 mod explain;
+pub mod gpu;
 mod install;
 mod pytest;
 pub mod pytorch;
@@ -15,11 +16,7 @@ use xshell::{Shell, cmd};
 pub fn run(sh: &Shell, steps: &mut Steps) -> Result<()> {
     let engines = steps.run("Install the engines", || install::engines(sh))?;
     let (_settings, out) = (sh.push_env("STOWAGE_CONF", ""), out(sh));
-    steps.run("Build the C library and the wheel", || {
-        sh.remove_path(&out)?;
-        cmd!(sh, "crates/capi/install.sh {out}").run()?;
-        install::wheel(sh, &engines.uv, &engines.torch, &out)
-    })?;
+    steps.run("Build the C library and the wheel", || install::product(sh))?;
     steps.run("ONNX Runtime", || {
         onnxruntime(sh, &engines, &out)?;
         ort_crate(sh, &engines)
@@ -27,6 +24,7 @@ pub fn run(sh: &Shell, steps: &mut Steps) -> Result<()> {
     steps.run("Python on the CPU", || python(sh, &engines, &out))?;
     steps.run("PyTorch on the stand-in", || pytorch::check(sh))?;
     steps.run("Explaining failing jobs", || explain::check(sh))?;
+    gpu::check(sh, steps)?;
     steps.run("The example server", || serving::check(sh, &engines))
 }
 
@@ -81,6 +79,7 @@ fn python(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {
         (tensorflow, "tensorflow"),
         (torch, "torch_hooks"),
         (torch, "cupy"),
+        (torch, "onnxruntime_cuda"),
         (torch, "numpy"),
         (torch, "budget"),
         (torch, "run"),
