@@ -5,7 +5,7 @@ import functools
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 MIB = 1 << 20
@@ -35,7 +35,7 @@ def under_stowage(options: str) -> list[str]:
 
 def live_buffers(trace: Path) -> list[tuple[str, int]]:
     """The name and size of each. A recording is whole after every event."""
-    live = {}
+    live: dict[str, tuple[str, int]] = {}
     header, *rows = (line.split(",") for line in trace.read_text().strip("\0\n").splitlines())
     for row in (dict(zip(header, row, strict=False)) for row in rows):
         if row["op"] == "alloc":
@@ -50,13 +50,21 @@ def cache_bytes(trace: Path) -> int:
 
 
 @contextlib.contextmanager
-def started(words: list, folder: Path, **variables: str) -> Iterator[subprocess.Popen[str]]:
+def started(
+    words: Sequence[object], folder: Path, **variables: str
+) -> Iterator[subprocess.Popen[str]]:
     """Its errors go to errors.txt in the folder, which is also where it runs."""
     folder.mkdir(exist_ok=True)
     with (folder / "errors.txt").open("w") as errors:
         pipe, environment = subprocess.PIPE, {**ENVIRONMENT, **variables}
         process = subprocess.Popen(
-            words, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=errors, text=True
+            list(map(str, words)),
+            cwd=folder,
+            env=environment,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=errors,
+            text=True,
         )
     with process:
         try:
@@ -70,10 +78,10 @@ def errors(folder: Path) -> str:
 
 
 @functools.cache
-def shell_program() -> Path:
-    program, source = Path(_BUILT.name) / "shell", Path(__file__).with_name("llama_shell.c")
+def compiled(name: str) -> Path:
+    program, source = Path(_BUILT.name) / name, Path(__file__).with_name(f"{name}.c")
     flags = ["-O1", "-Wall", "-Wextra", "-Werror", f"-isystem{LLAMA}/include", f"-L{LLAMA}/lib"]
-    flags += ["-lllama", "-lggml", f"-Wl,-rpath,{LLAMA}/lib,--allow-shlib-undefined"]
+    flags += ["-lllama", "-lggml", "-lggml-base", f"-Wl,-rpath,{LLAMA}/lib,--allow-shlib-undefined"]
     subprocess.run(["cc", source, *flags, "-o", program], check=True)
     return program
 
@@ -84,13 +92,16 @@ def shell(
 ) -> Iterator[Callable[[str], str]]:
     """Gives a function that asks llama_shell.c. With options, that is under `stowage run`."""
     launcher = under_stowage(options) if options else []
-    with started([*launcher, shell_program(), model, *context.split()], folder, **variables) as it:
+    words = [*launcher, compiled("llama_shell"), model, *context.split()]
+    with started(words, folder, **variables) as it:
+        assert it.stdin and it.stdout
+        requests, answers = it.stdin, it.stdout
 
         def ask(line: str) -> str:
-            print(line, file=it.stdin, flush=True)
-            return it.stdout.readline().strip()
+            print(line, file=requests, flush=True)
+            return answers.readline().strip()
 
-        assert "ready\n" in iter(it.stdout.readline, ""), errors(folder)
+        assert "ready\n" in iter(answers.readline, ""), errors(folder)
         yield ask
-        it.stdin.close()
+        requests.close()
         assert it.wait(60) == 0, errors(folder)

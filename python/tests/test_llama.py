@@ -17,10 +17,10 @@ from llama import (
     VALIDATED,
     WHOLE,
     cache_bytes,
+    compiled,
     errors,
     live_buffers,
     shell,
-    shell_program,
     started,
     under_stowage,
 )
@@ -29,6 +29,8 @@ PAGE = 256 << 10
 # The bytes of one cell of one tensor, and the tensors of the cut.
 CELL, TENSORS = 384, 4
 GROWING = "--growing-cache --settings record=trace.csv"
+# ggml never destroys its device, nor the buffer there that it copies through.
+STAGING = [("memory type 0", MIB)]
 ON_VULKAN = ["-ngl", "99", "-dev", "Vulkan0", "--no-warmup", "-t", "1", "-ub", "64"]
 PROMPT = "The capital of France is"
 
@@ -93,7 +95,7 @@ def test_a_context_of_65536_runs_under_600_mib(tmp_path: Path, plain_logits: byt
     rows = [row for row in trace.read_text().splitlines() if "KV cache" in row]
     print(f"the cache took {len(rows) * PAGE / MIB} MiB")
     assert 60 <= len(rows) <= 2 * 60 and all(str(PAGE) in row for row in rows)
-    assert live_buffers(trace) == []
+    assert live_buffers(trace) == STAGING
 
 
 def test_a_shift_of_the_whole_model_fits_where_all_of_k_would_not(tmp_path: Path) -> None:
@@ -157,7 +159,7 @@ SCRIPTS = {
     "four sequences in one stream": ("65536 1 4 1 f16", FOUR_SEQUENCES),
     # Its shift is of operations that the cache knows nothing special of.
     "quantised": (
-        "4096 1 1 0 q8_0",
+        "8192 1 1 0 q8_0",
         [("feed 0 0 20", None), ("shift 0 4 8", None), ("feed 0 0 2", None), ("clear 1", 0)],
     ),
 }
@@ -184,8 +186,19 @@ def test_a_growing_cache_changes_no_logit(name: str, tmp_path: Path) -> None:
                 held = cache_bytes(growing / "trace.csv") / TENSORS
                 assert cells * CELL <= held <= (cells * CELL + 2 * PAGE) * bool(cells), line
     assert validation_messages(growing) == set()
-    assert live_buffers(growing / "trace.csv") == []
+    assert live_buffers(growing / "trace.csv") == STAGING
     assert "served Vulkan, a growing cache" in errors(growing)
+
+
+def test_a_write_backs_its_pages_and_an_unknown_operation_the_whole_tensor(tmp_path: Path) -> None:
+    with started([*under_stowage(GROWING), compiled("ggml_tensor")], tmp_path, **VALIDATED) as it:
+        for step, held in [("written", 10 * PAGE), ("scaled", 8 * MIB), ("cleared", 0)]:
+            assert f"{step}\n" in iter(it.stdout.readline, ""), errors(tmp_path)
+            assert cache_bytes(tmp_path / "trace.csv") == held
+            print(file=it.stdin, flush=True)
+        assert it.wait(60) == 0, errors(tmp_path)
+    assert live_buffers(tmp_path / "trace.csv") == STAGING
+    assert validation_messages(tmp_path) == set()
 
 
 def test_at_the_limit_calls_fail_and_nothing_is_wrong_afterwards(tmp_path: Path) -> None:
@@ -210,6 +223,15 @@ def test_at_the_limit_calls_fail_and_nothing_is_wrong_afterwards(tmp_path: Path)
     assert "out of memory on vulkan:0" in errors(tmp_path) and "KV cache" in errors(tmp_path)
 
 
+def test_with_no_room_to_copy_through_the_context_is_refused(tmp_path: Path) -> None:
+    with shell(tmp_path, GROWING, "65536 1 1 0 f16"):
+        sizes = [size for _, size in live_buffers(tmp_path / "trace.csv")]
+    launcher = under_stowage(f"--limit {sum(sizes[: sizes.index(MIB)]) + PAGE} {GROWING}")
+    result = run(tmp_path, *launcher, compiled("llama_shell"), CUT, 65536, 1, 1, 0, "f16")
+    assert result.returncode == 1 and "asking for 1 MiB" in result.stderr, result.stderr
+    assert live_buffers(tmp_path / "trace.csv") == []
+
+
 def test_no_step_runs_on_a_cache_whose_shift_found_no_memory(tmp_path: Path) -> None:
     context, lines = "65536 1 4 0 f16", ["feed 0 1 8", "shift 0 2 4", "remove 1 0", "feed 0 0 1"]
     with shell(tmp_path / "free", GROWING, context) as ask:
@@ -226,7 +248,7 @@ def test_what_has_not_been_checked_is_refused(tmp_path: Path) -> None:
     (tmp_path / "version.c").write_text('const char *ggml_version(void) { return "9.1.0"; }')
     subprocess.run(["cc", "-shared", "-fPIC", "version.c", "-o", "v.so"], cwd=tmp_path, check=True)
     debians = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-    words = [*under_stowage("--growing-cache"), shell_program(), CUT]
+    words = [*under_stowage("--growing-cache"), compiled("llama_shell"), CUT]
     for context, variables, cause in [
         (4096, {"LD_PRELOAD": str(tmp_path / "v.so")}, "has ggml 9.1.0"),
         (4096, {"VK_DRIVER_FILES": str(debians)}, "lacks `sparseBinding`"),

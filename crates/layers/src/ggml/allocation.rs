@@ -1,5 +1,6 @@
 //! Making, clearing and freeing a cache.
 
+use super::copies::make_staging;
 use super::growing::{self, Growing};
 use super::library::{self as real, text};
 use super::tensor::{CHECKED_VERSIONS, Handle, Tensor};
@@ -137,12 +138,32 @@ unsafe extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft(
             }
             Some(cache.unwrap_or(null_mut()))
         });
-        own.unwrap_or_else(|| {
+        let Some(cache) = own else {
             let outer = IS_NESTED.replace(true);
             let buffer = real::ggml_backend_alloc_ctx_tensors_from_buft(context, kind);
             IS_NESTED.set(outer);
-            buffer
-        })
+            return buffer;
+        };
+        let unfinished = Unfinished(cache);
+        let tensors = cache_tensors(context)
+            .into_iter()
+            .flatten()
+            .filter(|_| !cache.is_null());
+        if let Some(largest) = tensors.max_by_key(|&tensor| real::ggml_nbytes(tensor)) {
+            make_staging(largest);
+        }
+        std::mem::forget(unfinished);
+        cache
+    }
+}
+
+/// Frees a new cache if ggml throws before the program has it.
+struct Unfinished(Handle);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        // SAFETY: nothing else has the buffer.
+        unsafe { ggml_backend_buffer_free(self.0) };
     }
 }
 

@@ -6,6 +6,10 @@ use super::tensor::{Handle, Tensor};
 use crate::guard::guarded;
 use std::ops::Range;
 
+/// ggml cannot map a growing tensor, so it copies through a staging buffer as large as the largest
+/// copy. It ends the process if it cannot enlarge that, so no copy is larger than this.
+const STAGED: usize = 1 << 20;
+
 #[derive(Clone, Copy)]
 enum Access {
     Read,
@@ -59,10 +63,6 @@ macro_rules! hooks {
 hooks! {
     Write ggml_backend_tensor_memset(tensor: *mut Tensor, value: u8, offset: usize, size: usize)
         touches tensor [offset, size, 1, 0];
-    Write ggml_backend_tensor_set(tensor: *mut Tensor, data: Handle, offset: usize, size: usize)
-        touches tensor [offset, size, 1, 0];
-    Read ggml_backend_tensor_get(tensor: *mut Tensor, data: Handle, offset: usize, size: usize)
-        touches tensor [offset, size, 1, 0];
     Write ggml_backend_tensor_set_async(backend: Handle, tensor: *mut Tensor, data: Handle, offset: usize, size: usize)
         touches tensor [offset, size, 1, 0];
     Read ggml_backend_tensor_get_async(backend: Handle, tensor: *mut Tensor, data: Handle, offset: usize, size: usize)
@@ -75,6 +75,82 @@ hooks! {
         touches tensor [offset, size, count, stride];
     Read ggml_backend_tensor_get_2d_async(backend: Handle, tensor: *mut Tensor, data: Handle, offset: usize, size: usize, count: usize, stride: usize, pitch: usize)
         touches tensor [offset, size, count, stride];
+}
+
+/// Has ggml make its staging buffer, by reading bytes that nobody looks at. It may throw.
+///
+/// # Safety
+/// The tensor is valid, and has a buffer.
+pub unsafe fn make_staging(tensor: *mut Tensor) {
+    // SAFETY: the caller's promise. Vulkan allows a read of unbound pages.
+    unsafe {
+        let mut bytes = vec![0u8; real::ggml_nbytes(tensor).min(STAGED)];
+        real::ggml_backend_tensor_get(tensor, bytes.as_mut_ptr().cast(), 0, bytes.len());
+    }
+}
+
+/// # Safety
+/// The other arguments are valid for `copy`.
+unsafe fn transfer(
+    (access, copy): (Access, unsafe fn(*mut Tensor, Handle, usize, usize)),
+    tensor: *mut Tensor,
+    data: Handle,
+    offset: usize,
+    size: usize,
+) {
+    // SAFETY: the caller's promise, which holds for each part.
+    unsafe {
+        if growing::under(tensor).is_none() {
+            copy(tensor, data, offset, size);
+        } else if prepare(access, tensor, [offset, size, 1, 0]) {
+            for at in (0..size).step_by(STAGED) {
+                copy(
+                    tensor,
+                    data.byte_add(at),
+                    offset + at,
+                    STAGED.min(size - at),
+                );
+            }
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ggml_backend_tensor_set(
+    tensor: *mut Tensor,
+    data: Handle,
+    offset: usize,
+    size: usize,
+) {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        transfer(
+            (Access::Write, real::ggml_backend_tensor_set),
+            tensor,
+            data,
+            offset,
+            size,
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ggml_backend_tensor_get(
+    tensor: *mut Tensor,
+    data: Handle,
+    offset: usize,
+    size: usize,
+) {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        transfer(
+            (Access::Read, real::ggml_backend_tensor_get),
+            tensor,
+            data,
+            offset,
+            size,
+        )
+    }
 }
 
 /// For a copy between growing tensors, such as of one sequence's whole stream to another's. Empties

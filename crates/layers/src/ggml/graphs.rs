@@ -42,10 +42,15 @@ unsafe extern "C-unwind" fn ggml_backend_sched_alloc_graph(
         let plan = guarded(None, || {
             growing::is_any().then(|| plan::of(graph, Inputs::Original))
         });
+        let is_allocated = real::ggml_backend_sched_alloc_graph(scheduler, graph);
+        let is_shift = |plan: &Plan| !plan.is_empty() && !plan.values().any(|it| it.is_stored_to);
         with_scheduler(scheduler, |it| {
-            it.allocated = plan.map(|plan| (graph.addr(), plan.into()))
+            it.has_missed_shift |= !is_allocated && plan.as_ref().is_some_and(is_shift);
+            it.allocated = plan
+                .filter(|_| is_allocated)
+                .map(|plan| (graph.addr(), plan.into()));
         });
-        real::ggml_backend_sched_alloc_graph(scheduler, graph)
+        is_allocated
     }
 }
 
