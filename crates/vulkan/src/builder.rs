@@ -25,7 +25,8 @@ pub struct VulkanBuilder {
     device_addresses: bool,
     no_paging: bool,
     binding_queue: Option<(u32, vk::Queue)>,
-    loader: Option<vk::PFN_vkGetInstanceProcAddr>,
+    /// The address of a `vkGetInstanceProcAddr`, or zero.
+    loader: usize,
 }
 
 impl Vulkan {
@@ -104,12 +105,7 @@ impl VulkanBuilder {
     /// Has [`adopt`](Self::adopt) find every call through the engine's own `vkGetInstanceProcAddr`,
     /// and load no library. Null means the system's loader.
     pub fn loader(mut self, get_instance_proc_addr: *const c_void) -> Self {
-        // SAFETY: any address is a valid value, and only `adopt` calls it.
-        self.loader = unsafe {
-            std::mem::transmute::<*const c_void, Option<vk::PFN_vkGetInstanceProcAddr>>(
-                get_instance_proc_addr,
-            )
-        };
+        self.loader = get_instance_proc_addr.expose_provenance();
         self
     }
 
@@ -155,8 +151,11 @@ impl VulkanBuilder {
             ));
         }
         // SAFETY: the caller's promise.
-        let instance =
-            unsafe { Instance::adopt(vk::Instance::from_raw(instance as u64), self.loader)? };
+        let instance = unsafe {
+            let loader =
+                std::mem::transmute::<usize, Option<vk::PFN_vkGetInstanceProcAddr>>(self.loader);
+            Instance::adopt(vk::Instance::from_raw(instance as u64), loader)?
+        };
         let physical = vk::PhysicalDevice::from_raw(physical_device as u64);
         let Some(ordinal) = instance.devices()?.iter().position(|&one| one == physical) else {
             return Err(invalid("the physical device is not one of the instance's"));

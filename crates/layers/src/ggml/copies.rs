@@ -92,7 +92,8 @@ pub unsafe fn make_staging(tensor: *mut Tensor) {
 /// # Safety
 /// The other arguments are valid for `copy`.
 unsafe fn transfer(
-    (access, copy): (Access, unsafe fn(*mut Tensor, Handle, usize, usize)),
+    access: Access,
+    copy: unsafe fn(*mut Tensor, Handle, usize, usize),
     tensor: *mut Tensor,
     data: Handle,
     offset: usize,
@@ -125,7 +126,8 @@ unsafe extern "C-unwind" fn ggml_backend_tensor_set(
     // SAFETY: the program's own arguments.
     unsafe {
         transfer(
-            (Access::Write, real::ggml_backend_tensor_set),
+            Access::Write,
+            real::ggml_backend_tensor_set,
             tensor,
             data,
             offset,
@@ -144,7 +146,8 @@ unsafe extern "C-unwind" fn ggml_backend_tensor_get(
     // SAFETY: the program's own arguments.
     unsafe {
         transfer(
-            (Access::Read, real::ggml_backend_tensor_get),
+            Access::Read,
+            real::ggml_backend_tensor_get,
             tensor,
             data,
             offset,

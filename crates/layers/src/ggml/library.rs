@@ -51,6 +51,7 @@ macro_rules! functions {
     ($($name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
         /// # Safety
         /// The arguments are as the library asks.
+        #[allow(clippy::too_many_arguments, reason = "they are the library's")]
         pub unsafe fn $name($($argument: $kind),*) $(-> $result)? {
             type Call = unsafe extern "C-unwind" fn($($kind),*) $(-> $result)?;
             static ADDRESS: OnceLock<Option<usize>> = OnceLock::new();

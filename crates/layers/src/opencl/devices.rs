@@ -23,8 +23,8 @@ const COUNTS_ITSELF: u32 = u32::from_be_bytes(*b"STOW");
 /// The device is valid.
 unsafe fn key_of(mut device: Handle) -> Key {
     // SAFETY: the caller's promise, which holds for a parent too.
-    while let Some(parent) =
-        unsafe { next::value::<Handle>(get_device_info, device, PARENT_DEVICE) }
+    let parent_of = |part| unsafe { next::value::<Handle>(get_device_info, part, PARENT_DEVICE) };
+    while let Some(parent) = parent_of(device)
         && !parent.is_null()
     {
         device = parent;

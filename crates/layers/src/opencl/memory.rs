@@ -44,9 +44,8 @@ unsafe fn charge(context: Handle, flags: u64, size: usize, name: &str) -> Option
 /// The pointer is from `Box::<Charges>::into_raw`, and is not used again.
 unsafe fn refund(charges: Handle) {
     // SAFETY: the caller's promise.
-    guarded((), || {
-        drop(unsafe { Box::<Charges>::from_raw(charges.cast()) })
-    });
+    let charges = unsafe { Box::<Charges>::from_raw(charges.cast()) };
+    guarded((), || drop(charges));
 }
 
 /// Keeps the charges until the driver destroys a new object. Without any, the object is refused.
