@@ -3,6 +3,7 @@
 The two take turns token by token, so that both meet the same load on the machine.
 """
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -10,11 +11,13 @@ from pathlib import Path
 from llama import CUT, WHOLE, shell
 
 # The cut's cache gains a page at its 513th cell, which is among the tokens that are timed.
-CASES = [("Two layers", CUT, 448, 128), ("All 30 layers", WHOLE, 1, 16)]
+CASES = [("Two layers", CUT, 448, 128), ("All 30 layers", WHOLE, 1, 96)]
 
 
-def seconds(folder: Path, model: Path, prompt: int, tokens: int) -> list[float]:
-    context, spent = "8192 1 1 0 f16", [0.0, 0.0]
+def seconds(folder: Path, model: Path, prompt: int, tokens: int) -> list[list[float]]:
+    """Of each token: alone, and with a growing cache."""
+    context = "8192 1 1 0 f16"
+    spent: list[list[float]] = [[], []]
     with (
         shell(folder / "plain", None, context, model) as plain,
         shell(folder / "growing", "--growing-cache", context, model) as growing,
@@ -27,15 +30,16 @@ def seconds(folder: Path, model: Path, prompt: int, tokens: int) -> list[float]:
             for turn in (token % 2, 1 - token % 2):
                 start = time.perf_counter()
                 answers.add((plain, growing)[turn]("feed 0 0 1"))
-                spent[turn] += time.perf_counter() - start
+                spent[turn].append(time.perf_counter() - start)
             assert len(answers) == 1 and answers.pop().startswith("logits")
     return spent
 
 
-print(
-    "| SmolLM2-135M | Tokens | Tokens a second, alone | With a growing cache |\n|---|--:|--:|--:|"
-)
+print("| SmolLM2-135M | Tokens | Tokens a second, alone | Growing, in all | Median token |")
+print("|---|--:|--:|--:|--:|")
 for name, model, prompt, tokens in CASES:
     with tempfile.TemporaryDirectory() as folder:
         alone, grown = seconds(Path(folder), model, prompt, tokens)
-    print(f"| {name} | {tokens} | {tokens / alone:.1f} | {alone / grown:.3f}x |", flush=True)
+    median = statistics.median(one / other for one, other in zip(alone, grown, strict=True))
+    ratios = f"{sum(alone) / sum(grown):.3f}x | {median:.3f}x"
+    print(f"| {name} | {tokens} | {tokens / sum(alone):.1f} | {ratios} |", flush=True)
