@@ -9,8 +9,10 @@ from ._cupy import use_cupy
 from ._library import OutOfMemoryError, Stats, StowageError, retire_stream, set_limit, stats, trim
 from ._names import name_lines, name_modules
 from ._numpy import use_numpy
+from ._onnxruntime import onnxruntime_cuda_options
 from ._tensorflow import use_tensorflow
 from ._torch import torch_mem_pool, use_torch_cpu, use_torch_cuda
+from ._tvm import use_tvm
 
 __all__ = [
     "Budget",
@@ -20,6 +22,7 @@ __all__ = [
     "name_lines",
     "name_modules",
     "no_budget",
+    "onnxruntime_cuda_options",
     "retire_stream",
     "set_limit",
     "stats",
@@ -30,4 +33,5 @@ __all__ = [
     "use_tensorflow",
     "use_torch_cpu",
     "use_torch_cuda",
+    "use_tvm",
 ]

@@ -61,6 +61,9 @@ typedef struct StowageAdmission StowageAdmission;
 // Blocks of one size with small ids, for kernels that take block tables.
 typedef struct StowageBlocks StowageBlocks;
 
+// Bytes that count against a limit although no pool holds them.
+typedef struct StowageCharge StowageCharge;
+
 // An open device, or a budget of one, with its own limit and pool.
 typedef struct StowageDevice StowageDevice;
 
@@ -73,6 +76,12 @@ typedef struct StowageGrowable StowageGrowable;
 
 // Another process's buffer, open in this one.
 typedef struct StowageImport StowageImport;
+
+// Is told the live bytes and buffers of one name, which lasts until it returns.
+typedef void (*StowageHolderVisitor)(void *context,
+                                     const char *name,
+                                     uint64_t bytes,
+                                     uint64_t buffers);
 
 // A request with options. Zero is the default of each.
 typedef struct StowageRequest {
@@ -121,6 +130,20 @@ typedef struct StowageStats {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Counts memory that was taken elsewhere, such as a library's workspace, against the limit of a
+// device or budget. It trims if that makes room. On failure `*charge` is NULL.
+enum StowageStatus stowage_charge(const struct StowageDevice *device,
+                                  uint64_t bytes,
+                                  struct StowageCharge **charge);
+
+// Ends a charge. NULL is ignored.
+enum StowageStatus stowage_charge_release(struct StowageCharge *charge);
+
+// Calls `visit` for each name that has live buffers on the device, in any budget, largest first.
+enum StowageStatus stowage_holders(const struct StowageDevice *device,
+                                   StowageHolderVisitor visit,
+                                   void *context);
 
 // Sets `request->size` bytes aside, for buffers of `request->stream`.
 enum StowageStatus stowage_admit(const struct StowageDevice *device,

@@ -4,6 +4,7 @@
 //! pointers are valid, its device is open, and its stream is alive.
 #![allow(clippy::missing_safety_doc, reason = "it is stated once, above")]
 
+mod accounts;
 /// cbindgen:ignore
 mod adaptor;
 mod admission;
@@ -25,7 +26,10 @@ mod source;
 mod stats;
 mod status;
 mod streams;
+/// cbindgen:ignore
+mod vulkan;
 
+pub use accounts::*;
 pub use admission::*;
 pub use blocks::*;
 pub use device::*;

@@ -237,6 +237,26 @@ static void a_default_idle_timeout_yields_to_the_settings(void) {
     }
 }
 
+static void add_weights(void *sum, const char *name, uint64_t bytes, uint64_t buffers) {
+    if (!strcmp(name, "weights")) *(uint64_t *)sum += bytes * buffers;
+}
+
+static void a_charge_takes_room_and_holders_are_listed(void) {
+    open_host("limit=8MiB,retry_timeout=0");
+    StowageCharge *charge;
+    StowageRequest request = {.struct_size = sizeof request, .size = 3 * MIB, .name = "weights"};
+    void *address;
+    uint64_t sum = 0;
+    OK(stowage_charge(device, 6 * MIB, &charge));
+    CHECK(stowage_allocate_with(device, &request, &address) == STOWAGE_STATUS_OUT_OF_MEMORY);
+    OK(stowage_charge_release(charge));
+    OK(stowage_allocate_with(device, &request, &address));
+    CHECK(stowage_charge(device, 6 * MIB, &charge) == STOWAGE_STATUS_OUT_OF_MEMORY && !charge);
+    OK(stowage_holders(device, add_weights, &sum));
+    CHECK(sum == 3 * MIB);
+    FAILS(stowage_holders(device, NULL, NULL), INVALID_INPUT, "`visit` is null");
+}
+
 int main(int argc, char **argv) {
     CASE(bad_arguments_name_their_cause)
     CASE(a_foreign_or_repeated_free_harms_nothing)
@@ -249,6 +269,7 @@ int main(int argc, char **argv) {
     CASE(a_budget_has_its_own_limit_which_can_move)
     CASE(a_shared_host_gives_idle_memory_back_and_so_do_its_budgets_and_children)
     CASE(a_default_idle_timeout_yields_to_the_settings)
+    CASE(a_charge_takes_room_and_holders_are_listed)
     CASE(frees_at_exit_are_safe)
     return 2;
 }

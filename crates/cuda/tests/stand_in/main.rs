@@ -10,6 +10,7 @@ mod ipc;
 mod peers;
 mod retirement;
 mod serving;
+mod slices;
 mod strictness;
 mod tensors;
 mod waiting;
