@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 pub const FEATURES: [&str; 7] = [
     "cuda", "opencl", "vulkan", "trace", "tensor", "plan", "testing",
 ];
-pub const PUBLISHED: [&str; 15] = [
+pub const PUBLISHED: [&str; 16] = [
     "stowage",
     "stowage-cli",
     "stowage-conformance",
@@ -18,6 +18,7 @@ pub const PUBLISHED: [&str; 15] = [
     "stowage-host",
     "stowage-mock",
     "stowage-models",
+    "stowage-offload",
     "stowage-opencl",
     "stowage-plan",
     "stowage-pool",

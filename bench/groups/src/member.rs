@@ -3,12 +3,13 @@
 //! It replies with a number or an error. Between commands its only thread is blocked.
 
 use crate::{MIB, churn};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use stowage::cuda::CudaStreamExt;
 use stowage::{
-    Backend, Buffer, Contents, Evictor, Platform, Pool, Request, SleepableBudget, Space,
+    Backend, Buffer, Contents, Evictor, Platform, Pool, Request, SleepableBudget, Source, Space,
+    Weights,
 };
 use stowage_cuda_stand_in::StandIn;
 
@@ -18,6 +19,7 @@ struct Member {
     buffers: Arc<Mutex<Vec<Buffer>>>,
     evictors: Vec<Evictor>,
     sleeper: Option<SleepableBudget>,
+    weights: Option<Weights>,
     stand_in: Option<StandIn>,
 }
 
@@ -62,6 +64,7 @@ impl Member {
             buffers: Arc::default(),
             evictors: Vec::new(),
             sleeper: None,
+            weights: None,
             stand_in,
         })
     }
@@ -97,6 +100,26 @@ impl Member {
                 let stream = device.default_stream()?.cuda_stream()?;
                 let stand_in = self.stand_in.as_ref().context("no stand-in")?;
                 stand_in.stall(stream, state == "on");
+            }
+            ["offload", layers] => {
+                let layers =
+                    (0..layers.parse()?).map(|value| [Source::memory(vec![value; 4 << 20])]);
+                let builder = Weights::builder(&self.pool, "weights");
+                self.weights = Some(layers.fold(builder, |all, layer| all.unit(layer)).build()?);
+            }
+            ["pass"] => {
+                let (weights, stream) = (
+                    self.weights.as_ref().context("no weights")?,
+                    device.default_stream()?,
+                );
+                for layer in 0..weights.units() {
+                    let mut byte = [0];
+                    weights.acquire(layer, &stream)?[0].read(&stream, 0, &mut byte)?;
+                    ensure!(
+                        byte == [layer as u8],
+                        "layer {layer} has the bytes of another"
+                    );
+                }
             }
             ["free"] => self.buffers.lock().unwrap().clear(),
             ["trim"] => device.trim()?,

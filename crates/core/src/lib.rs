@@ -33,7 +33,7 @@ pub mod internal {
     pub use crate::buffer::{Notes, Owner, Parent};
     pub use crate::device::{
         Account, Activity, Appeal, Ask, Breakdown, Client, Coverage, DeviceCore, ForkCheck, Group,
-        Ledger, Mutex, Requester, Shortage, StreamQueue, obtain, obtain_by, sum_by_name,
+        Ledger, Mutex, Offloaded, Requester, Shortage, StreamQueue, obtain, obtain_by, sum_by_name,
     };
     pub use crate::driver::{MAX_SIZE, Native, Refusal, Texels, Transfer};
     pub use crate::pages::RegionCore;

@@ -31,6 +31,12 @@ impl Host {
             linux_release: crate::system::linux_release(),
         }
     }
+
+    /// An estimate of how much more the process can touch without swapping or being killed. Only
+    /// Linux gives one.
+    pub fn available_memory(&self) -> Option<u64> {
+        crate::system::available_memory(self.total_memory)
+    }
 }
 
 // SAFETY: each allocation is a private mapping of its own, and no work outlasts its call.

@@ -9,6 +9,17 @@ pub(crate) fn page_size_and_total() -> (u64, u64) {
     (page_size, total)
 }
 
+/// What the machine can give without swapping, and the process has not yet used of its `total`.
+pub(crate) fn available_memory(total: u64) -> Option<u64> {
+    let bytes = |path, key| {
+        let text = std::fs::read_to_string(path).ok()?;
+        let line = text.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
+    };
+    let used = bytes("/proc/self/status", "RssAnon:").unwrap_or(0);
+    Some(bytes("/proc/meminfo", "MemAvailable:")?.min(total.saturating_sub(used)))
+}
+
 /// The size of Linux's transparent huge pages: 2 MiB on x86-64, and up to 512 MiB on Arm.
 pub(crate) fn huge_page_size() -> Option<u64> {
     let size = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");

@@ -25,6 +25,9 @@ pub struct GrowableMemory {
 struct Counts {
     activity: Activity,
     peak_live_bytes: u64,
+    /// The most that growth has reached since the last call of `trim_unneeded`, and whether there has been one.
+    recent_peak: u64,
+    is_room_wanted: bool,
     /// Of spare pages and dropped buffers, which streams may still be touching.
     pending_bytes: u64,
     dropped_buffers: u64,
@@ -86,6 +89,9 @@ impl GrowableMemory {
         let live = &mut counts.activity.live_bytes;
         *live = live.wrapping_add_signed(change);
         counts.peak_live_bytes = counts.peak_live_bytes.max(*live);
+        if change > 0 {
+            counts.recent_peak = counts.recent_peak.max(*live);
+        }
         match change {
             _ if label == 0 => {}
             0.. => counts.names.grow(label, change as u64),
@@ -199,6 +205,11 @@ impl Pages {
 
     /// Makes claimed pages spare. The marks cover all the buffer's streams.
     pub fn unclaim(self: &Arc<Self>, pages: &[u64], marks: Vec<Mark>) {
+        let is_room_wanted = self.memory.counts.lock().is_room_wanted;
+        if is_room_wanted {
+            // A fence that is recorded only at the next look would cover the pass under way too.
+            (self.memory.account.core().timelines).all_pass(&marks, Duration::ZERO);
+        }
         self.change(|state| {
             pages.iter().for_each(|page| _ = state.claimed.remove(page));
             state.spare.extend(pages);
@@ -308,6 +319,16 @@ impl Client for GrowableMemory {
             }
         }
         Ok(())
+    }
+
+    fn trim_unneeded(&self) -> Result<u64> {
+        let peak = {
+            let counts = &mut *self.counts.lock();
+            counts.is_room_wanted = true;
+            std::mem::take(&mut counts.recent_peak).max(counts.activity.live_bytes)
+        };
+        self.trim(peak, Duration::ZERO)?;
+        Ok(peak.saturating_sub(self.ledger().held()))
     }
 
     fn activity(&self) -> Activity {

@@ -55,6 +55,26 @@ fn a_request_without_retry_gets_idle_memory_at_a_later_try_and_evicts_nothing() 
 }
 
 #[test]
+fn offloaded_weights_give_a_neighbour_room_before_evictors_do_and_come_back() {
+    for device in [HOST, "cuda:0"] {
+        let site = site();
+        let mut holder = member(
+            &site,
+            device,
+            "",
+            &["take 8", "evict", "offload 12", "pass"],
+        );
+        let held = holder.ask("held").unwrap();
+        let mut asker = member(&site, device, "", &["take 32"]);
+        assert_eq!(holder.ask("buffers").unwrap(), 1);
+        assert!((20..=32).contains(&holder.ask("held").unwrap()));
+        obey(&mut holder, &["pass", "pass"]);
+        obey(&mut asker, &["free", "trim"]);
+        eventually(|| holder.ask("pass").is_ok() && holder.ask("held").unwrap() == held);
+    }
+}
+
+#[test]
 fn evictors_free_what_is_missing_and_no_more() {
     let site = site();
     let mut holder = member(&site, HOST, "pool=direct", &FOUR_BUFFERS);

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Something that holds a device's memory, and can be asked about it or to give some back.
 #[doc(hidden)]
@@ -22,6 +22,29 @@ pub trait Client: Send + Sync {
     fn idle_ranges(&self) -> Vec<Range<u64>> {
         Vec::new()
     }
+    /// Gives back the idle memory that it has not needed since the last call. It does not wait.
+    /// Returns the bytes that it has needed since then, and no longer holds.
+    fn trim_unneeded(&self) -> Result<u64> {
+        Ok(0)
+    }
+    /// What it has, if it is a model's offloaded weights.
+    fn weights(&self) -> Option<Offloaded> {
+        None
+    }
+    /// Gives up `bytes` of weights that have a copy elsewhere, and returns how many it did. Those
+    /// that streams keep for longer than `patience` count as pending.
+    fn offload(&self, _bytes: u64, _patience: Duration) -> u64 {
+        0
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[doc(hidden)]
+pub struct Offloaded {
+    pub bytes: u64,
+    pub resident_bytes: u64,
+    /// It is higher for a model that was used later.
+    pub last_use: u64,
 }
 
 /// The figures that are read without a lock.
@@ -139,6 +162,30 @@ impl Clients {
 
     pub fn holders(&self, ledger: &Ledger, coverage: Coverage) -> Vec<Holder> {
         sum_by_name((self.under(ledger).iter()).flat_map(|client| client.holders(coverage)))
+    }
+
+    /// The bytes of all offloaded weights, and of those that are on the device.
+    pub fn weights(&self, ledger: &Ledger) -> (u64, u64) {
+        let all = self.under(ledger).into_iter();
+        (all.filter_map(|client| client.weights())).fold((0, 0), |sum, one| {
+            (sum.0 + one.bytes, sum.1 + one.resident_bytes)
+        })
+    }
+
+    /// Has the models that were last used `before` a moment give up `bytes` of weights, the least
+    /// recently used first. It returns how many they did.
+    pub fn offload(&self, ledger: &Ledger, bytes: u64, patience: Duration, before: u64) -> u64 {
+        let mut models = self.under(ledger);
+        models.retain(|model| model.weights().is_some_and(|own| own.last_use < before));
+        models.sort_by_cached_key(|model| model.weights().map(|own| own.last_use));
+        let (start, mut released, mut coming) = (Instant::now(), 0, 0);
+        for model in models {
+            if let left @ 1.. = bytes.saturating_sub(released + coming) {
+                released += model.offload(left, patience.saturating_sub(start.elapsed()));
+                coming += model.breakdown().pending_bytes * u64::from(patience.is_zero());
+            }
+        }
+        released
     }
 
     /// Sends every request past the device, until as many calls of `open_fast_paths`.

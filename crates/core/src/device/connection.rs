@@ -87,6 +87,10 @@ impl Connection {
         self.progress.fetch_add(1, SeqCst);
     }
 
+    pub fn note_upload(&self, bytes: u64) {
+        self.meter.uploaded_bytes.fetch_add(bytes, SeqCst);
+    }
+
     pub fn progress(&self) -> u64 {
         self.progress.load(SeqCst)
     }

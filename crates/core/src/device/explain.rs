@@ -123,7 +123,11 @@ impl<'a> Diagnosis<'a> {
         let in_use =
             breakdown.live_bytes + breakdown.pending_bytes + breakdown.padding_bytes + self.outside;
         let is_device_memory = account.space == Space::Device;
+        let (offloaded_bytes, resident_bytes) = device.0.connection.clients.weights(self.ledger);
         OutOfMemory {
+            offloaded_bytes,
+            resident_bytes,
+            uploaded_bytes: device.0.connection.meter.uploaded_bytes.load(Relaxed),
             device: device.info().to_string(),
             space: account.space,
             requested_bytes: ask.size,

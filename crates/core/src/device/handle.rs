@@ -125,8 +125,8 @@ impl Device {
     /// The device's counters. Reading them costs the same however many buffers are live.
     pub fn metrics(&self) -> Metrics {
         let connection = &self.0.connection;
-        let activity = connection.clients.activity(self.ledger(Space::Device));
-        connection.meter.read(activity.live_bytes)
+        let (clients, ledger) = (&connection.clients, self.ledger(Space::Device));
+        (connection.meter).read(clients.activity(ledger).live_bytes, clients.weights(ledger))
     }
 
     /// The live bytes of every name in one space, largest first. It takes time for each name, and
@@ -136,7 +136,7 @@ impl Device {
     }
 
     /// Sets or lifts the limit on what all pools together hold in one space. Lowering it trims
-    /// them; if that is not enough, it is refused and the old limit stays.
+    /// them and offloads weights; if that is not enough, it is refused and the old limit stays.
     pub fn set_limit(&self, space: Space, bytes: Option<u64>) -> Result<()> {
         self.set_limit_from(space, bytes, "Device::set_limit")
     }
@@ -319,7 +319,8 @@ impl Device {
         }
     }
 
-    /// Trims the pools under a ledger, no more than it takes for it to hold `target` bytes.
+    /// Trims the pools under a ledger and then offloads its weights, no more than it takes for it to
+    /// hold `target` bytes.
     pub(super) fn shed(&self, ledger: &Ledger, target: u64) -> Result<()> {
         let make_room = || match ledger.held() > target {
             true => self.empty_page_store(),
@@ -334,7 +335,9 @@ impl Device {
                     make_room()?;
                 }
             }
-            Ok(())
+            let excess = ledger.held().saturating_sub(target);
+            (self.0.connection.clients).offload(ledger, excess, patience, u64::MAX);
+            make_room()
         };
         shed(Duration::ZERO)?;
         self.trim_patiently(shed, || ledger.held() > target && self.has_pending_frees())

@@ -1,7 +1,7 @@
 //! A device as a member of a group: it joins, and gives memory when another process is short.
 
 use super::callbacks::{self, Pressure};
-use super::clients::Coverage;
+use super::clients::{Breakdown, Coverage};
 use super::group::Group;
 use super::handle::Device;
 use crate::driver::{Holder, Result, Space};
@@ -25,23 +25,28 @@ impl Device {
         self.ledger(Space::Device).group().map(Group::name)
     }
 
-    /// Gives memory back until a neighbour is `missing` none: idle memory, and then what evictors
-    /// free. It returns false if more will come once streams have finished.
+    /// Gives memory back until a neighbour is `missing` none: idle memory, offloaded weights, and then
+    /// what evictors free. It returns false if more will come once streams have finished.
     #[doc(hidden)]
     pub fn give_way(&self, missing: impl Fn() -> u64, may_evict: bool) -> bool {
         let (connection, ledger) = (&self.0.connection, self.ledger(Space::Device));
         // Returns the bytes that are missing still, and those that only wait for streams.
         let release_idle = || {
-            let mut pending = 0;
-            for client in connection.clients.under(ledger) {
+            let clients = connection.clients.under(ledger);
+            for client in &clients {
                 if missing() > ledger.stored() {
                     let target =
                         (client.ledger().held() + ledger.stored()).saturating_sub(missing());
                     connection.log_failure(client.trim(target, Duration::ZERO));
                 }
-                let breakdown = client.breakdown();
-                pending += breakdown.pending_bytes * u64::from(breakdown.is_draining());
             }
+            let lacking = missing().saturating_sub(ledger.stored());
+            (connection.clients).offload(ledger, lacking, Duration::ZERO, u64::MAX);
+            let draining = clients.iter().map(|client| client.breakdown());
+            let pending = draining
+                .filter(Breakdown::is_draining)
+                .map(|one| one.pending_bytes);
+            let pending: u64 = pending.sum();
             connection.log_failure(self.0.page_store.release(missing(), &self.0.gate));
             (missing(), pending)
         };

@@ -3,12 +3,18 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// What a dashboard shows of a device. All but `live_bytes` only ever grow.
+/// What a dashboard shows of a device. All but the first three only ever grow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Metrics {
     /// The bytes of live buffers, in all pools of device memory.
     pub live_bytes: u64,
+    /// The bytes of all offloaded weights, wherever they are.
+    pub offloaded_bytes: u64,
+    /// The part of those that is on the device now.
+    pub resident_bytes: u64,
+    /// The bytes of offloaded weights that have been copied to the device.
+    pub uploaded_bytes: u64,
     /// The requests that failed for lack of memory.
     pub failures: u64,
     /// The requests that waited for memory, or for their turn.
@@ -23,6 +29,7 @@ pub struct Metrics {
 
 #[derive(Default)]
 pub(crate) struct Meter {
+    pub uploaded_bytes: AtomicU64,
     pub failures: Count,
     pub waits: Count,
     pub evictions: Count,
@@ -52,10 +59,13 @@ impl Stopwatch {
 }
 
 impl Meter {
-    pub fn read(&self, live_bytes: u64) -> Metrics {
+    pub fn read(&self, live_bytes: u64, (offloaded_bytes, resident_bytes): (u64, u64)) -> Metrics {
         let time = |watch: &Stopwatch| Duration::from_nanos(watch.0.load(Relaxed));
         Metrics {
             live_bytes,
+            offloaded_bytes,
+            resident_bytes,
+            uploaded_bytes: self.uploaded_bytes.load(Relaxed),
             failures: self.failures.0.load(Relaxed),
             waits: self.waits.0.load(Relaxed),
             evictions: self.evictions.0.load(Relaxed),

@@ -35,7 +35,7 @@ pub use callbacks::{Evictor, Pressure};
 pub(crate) use callbacks::{is_in_callback, note_returned_part, within_deadline};
 pub use capture::CaptureGuard;
 pub use charge::Charge;
-pub use clients::{Activity, Breakdown, Client, Coverage, sum_by_name};
+pub use clients::{Activity, Breakdown, Client, Coverage, Offloaded, sum_by_name};
 pub use event::StreamEvent;
 pub use explain::Ask;
 pub use group::{Appeal, Group, Shortage};

@@ -1,5 +1,5 @@
-//! What a request does when it does not fit: reclaim, call back, evict, ask other processes, wait
-//! in turn, explain.
+//! What a request does when it does not fit: reclaim, offload weights, call back, evict, ask other
+//! processes, wait in turn, explain.
 
 use super::account::Account;
 use super::callbacks::{self, Pressure};
@@ -84,6 +84,7 @@ impl<'a, R: Requester> Search<'a, R> {
     fn run(&mut self) -> Step<R> {
         if !self.ask.retry {
             self.first_attempts()?;
+            self.offload(Duration::ZERO)?;
             // It waits for nobody, but the next try may find the neighbours' idle memory.
             self.appeal(false);
             return Continue(());
@@ -93,6 +94,7 @@ impl<'a, R: Requester> Search<'a, R> {
             wait.nap(false, false);
         }
         self.first_attempts()?;
+        self.offload(wait.time_left())?;
         wait.end_try();
         wait.note_live_bytes(self.rivals_live_bytes());
         self.ask_neighbours(&mut wait, false)?;
@@ -108,6 +110,7 @@ impl<'a, R: Requester> Search<'a, R> {
             if wait.begin_try() {
                 let has_attempted =
                     self.reclaim_and_attempt(std::mem::take(&mut is_first) || is_last)?;
+                self.offload(wait.time_left())?;
                 wait.end_try();
                 if has_attempted && may_call_back {
                     self.evict(&wait)?;
@@ -126,7 +129,8 @@ impl<'a, R: Requester> Search<'a, R> {
                     .is_some_and(|diagnosis| diagnosis.is_draining);
             if !self.ask.waits_for_threads && !is_draining && !may_get_more {
                 // The streams may have finished just now.
-                return self.reclaim_and_attempt(false).map_continue(drop);
+                self.reclaim_and_attempt(false)?;
+                return self.offload(Duration::ZERO);
             }
             wait.note_live_bytes(self.rivals_live_bytes());
             wait.nap(has_timed_out, is_draining);
@@ -195,7 +199,11 @@ impl<'a, R: Requester> Search<'a, R> {
         self.account.device.0.page_store.note_shortage();
         self.requester.reclaim();
         let mut has_attempted = self.attempt_if_changed(forced)?;
-        let mut wanted = self.missing_bytes();
+        // An engine's own allocator empties its cache now, and later captures count on that room.
+        let mut wanted = match self.account.device.tracks_all_work() {
+            true => u64::MAX,
+            false => self.missing_bytes(),
+        };
         loop {
             let (has_released, could_trim_more) = self.release_idle(wanted);
             // A whole trim also gives back addresses, which no counter shows.
@@ -209,12 +217,38 @@ impl<'a, R: Requester> Search<'a, R> {
         }
     }
 
+    /// Takes what is missing from offloaded weights, and as much again each time that is not enough.
+    fn offload(&mut self, patience: Duration) -> Step<R> {
+        let (account, start, mut total) = (self.account, Instant::now(), 0);
+        let (clients, ledger) = (
+            &account.core().connection.clients,
+            account.contested_ledger(self.ask.size),
+        );
+        while let Some(by @ (Refusal::Limit | Refusal::Group | Refusal::Driver)) = self.refused_by()
+            && clients.weights(ledger).0 != 0
+        {
+            let free = (by == Refusal::Driver).then(|| account.device.free_memory());
+            let missing = self
+                .missing_bytes()
+                .saturating_sub(free.flatten().unwrap_or(0));
+            let (wanted, left) = (
+                missing.max(total).max(1),
+                patience.saturating_sub(start.elapsed()),
+            );
+            let released = clients.offload(ledger, wanted, left, u64::MAX);
+            if released != 0 {
+                self.attempt(true)?;
+            }
+            if released < wanted {
+                break;
+            }
+            total += released;
+        }
+        Continue(())
+    }
+
     fn missing_bytes(&self) -> u64 {
         let account = self.account;
-        // An engine's own allocator empties its cache now, and later captures count on that room.
-        if account.device.tracks_all_work() {
-            return u64::MAX;
-        }
         let available = match self.refused_by() {
             Some(Refusal::Limit | Refusal::Group) => account.ledger.least_room(),
             _ => account.device.ledger(account.space).stored(),

@@ -152,7 +152,8 @@ impl Stream {
             })
     }
 
-    pub(crate) fn timeline(&self) -> &Timeline {
+    #[doc(hidden)]
+    pub fn timeline(&self) -> &Timeline {
         &self.0.timeline
     }
 

@@ -48,6 +48,7 @@ struct State {
     native: Option<Arc<Native>>,
     visits: UnderWay,
     captures: usize,
+    captures_begun: u64,
     /// Calls of `retire` that wait for the visits to end. They bar new work, but not fences.
     retirements: UnderWay,
     recording_last_fence: UnderWay,
@@ -100,6 +101,12 @@ impl State {
 impl Timeline {
     pub fn native(&self) -> Option<Arc<Native>> {
         self.state.lock().native.clone()
+    }
+
+    /// Tells the open capture from the stream's earlier ones, if Stowage has been told of it.
+    pub fn capture_number(&self) -> Option<u64> {
+        let state = self.state.lock();
+        (state.captures != 0).then_some(state.captures_begun)
     }
 }
 
@@ -257,6 +264,7 @@ impl Timelines {
     /// Must be undone by [`end_capture`](Self::end_capture), even if it fails.
     pub fn begin_capture(&self, timeline: &Timeline) -> Result<()> {
         let both = [timeline, &*self.all_work];
+        timeline.state.lock().captures_begun += 1;
         both.iter().for_each(|one| one.state.lock().captures += 1);
         both.iter().try_for_each(|one| self.once_alone(one, |_| ()))
     }

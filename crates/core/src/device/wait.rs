@@ -55,6 +55,10 @@ impl<'a> Wait<'a> {
         self.start + self.timeout
     }
 
+    pub fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.start.elapsed())
+    }
+
     pub fn has_timed_out(&self) -> bool {
         self.start.elapsed() >= self.timeout
     }
@@ -86,7 +90,7 @@ impl<'a> Wait<'a> {
     /// `is_draining` says that the device is at work on freed memory which might serve.
     pub fn nap(&mut self, has_timed_out: bool, is_draining: bool) {
         let meter = &self.account.device.0.connection.meter;
-        let left = self.timeout.saturating_sub(self.start.elapsed());
+        let left = self.time_left();
         let backoff = self.backoff.get_or_insert_with(|| {
             meter.waits.add();
             Backoff::new()

@@ -32,6 +32,12 @@ pub struct OutOfMemory {
     pub charged_bytes: u64,
     /// Bytes that lie idle in an engine's private pools, which serve nothing else.
     pub private_idle_bytes: u64,
+    /// The bytes of all offloaded weights, wherever they are.
+    pub offloaded_bytes: u64,
+    /// The part of those that could not leave the device, since work or a graph is using it.
+    pub resident_bytes: u64,
+    /// The bytes of offloaded weights that have been copied to the whole device so far.
+    pub uploaded_bytes: u64,
     /// The largest cached range of the pool that was asked.
     pub largest_free_range: u64,
     /// What the driver says is free, where it knows.
@@ -258,6 +264,18 @@ impl fmt::Display for OutOfMemory {
             if let Some(free) = self.driver_free_bytes {
                 write!(f, "; {} free", Size(free))?;
             }
+        }
+        if self.offloaded_bytes != 0 {
+            let [resident, all, uploaded] = [
+                self.resident_bytes,
+                self.offloaded_bytes,
+                self.uploaded_bytes,
+            ]
+            .map(Size);
+            write!(
+                f,
+                "\n  weights: {resident} resident, of {all} offloaded; {uploaded} uploaded so far"
+            )?;
         }
         if !self.holders.is_empty() {
             let holders: Vec<_> = self.holders.iter().map(Holder::to_string).collect();

@@ -3,6 +3,7 @@
 mod admission;
 mod blocks;
 mod growable;
+mod outside;
 
 pub use admission::Admission;
 pub use blocks::{BlockPool, SlabBlock};
