@@ -14,6 +14,10 @@ void stand_in_reset(void);
 uint64_t stand_in_violations(void);
 /* The calls of cuMemFree and cuMemFreeHost so far that had to wait for work on the device. */
 uint64_t stand_in_waiting_frees(void);
+/* The bytes that copies have carried from the host to a device so far. */
+uint64_t stand_in_uploaded_bytes(void);
+/* The bytes of pinned memory that exist. */
+uint64_t stand_in_pinned_bytes(void);
 /* The allocations, handles, reservations, streams, events and context references that exist. */
 uint64_t stand_in_objects(void);
 /* The bytes taken from device 0 or 1. */

@@ -1,16 +1,28 @@
-//! Stream capture, and the calls that void it. A capture is of one stream: it cannot fork.
+//! Stream capture, and the calls that void it. A stream that waits for a captured event joins the
+//! capture as a branch, and at a launch each branch runs on a stream of its own.
 
 use crate::state::*;
 use crate::streams::Stream;
-use crate::work::Work;
+use crate::work::{Point, Work};
+use std::collections::BTreeMap;
 use std::thread::{self, ThreadId};
 
 const GLOBAL: u32 = 0;
 const RELAXED: u32 = 2;
 
+/// The work of each branch, by its stream. The points of its waits count captured work alone.
+#[derive(Clone)]
+pub struct Graph {
+    origin: u64,
+    branches: BTreeMap<u64, Vec<Work>>,
+}
+
+/// One stream's part in a capture.
 pub struct Capture {
     pub work: Vec<Work>,
-    id: u64,
+    pub id: u64,
+    /// The stream that began it.
+    origin: u64,
     mode: u32,
     thread: ThreadId,
     void: bool,
@@ -54,12 +66,112 @@ impl State {
         self.check_capture_mode()
     }
 
-    fn graph(&self, handle: usize) -> Outcome<Vec<Work>> {
+    /// Has a stream wait for a point of the capture `id`, and so join that.
+    pub fn wait_in_capture(&mut self, handle: usize, id: u64, point: Point) -> Outcome {
+        let text = "a wait crosses the edge of a capture";
+        let source = self.streams.by_id.get(&point.stream);
+        let source = source.and_then(|stream| stream.capture.as_ref().filter(|open| open.id == id));
+        let branch = source.map(|open| Capture {
+            work: Vec::new(),
+            ..*open
+        });
+        let stream = self.stream(handle)?;
+        let (own, is_foreign) = (
+            stream.id,
+            stream.capture.as_ref().is_some_and(|own| own.id != id),
+        );
+        match branch.filter(|_| !is_foreign && handle > 1) {
+            Some(branch) => stream
+                .capture
+                .get_or_insert(branch)
+                .work
+                .push(Work::Wait(point)),
+            None => {
+                self.void_captures(|stream| stream.id == own, CAPTURE_ISOLATION, text)?;
+                return Err(Fault::Violation(CAPTURE_ISOLATION, text));
+            }
+        }
+        Ok(())
+    }
+
+    fn end_capture(&mut self, handle: usize) -> Outcome<Graph> {
+        let stream = self.stream(handle)?;
+        let (origin, open) = (stream.id, stream.capture.as_ref());
+        let text = "the stream has not begun a capture";
+        let id = open
+            .filter(|open| open.origin == origin)
+            .map(|open| open.id);
+        let id = id.ok_or(Fault::Violation(INVALID_VALUE, text))?;
+        let (mut branches, mut is_void) = (BTreeMap::new(), false);
+        for stream in self.streams.by_id.values_mut() {
+            if let Some(capture) = stream.capture.take_if(|open| open.id == id) {
+                is_void |= capture.void;
+                branches.insert(stream.id, capture.work);
+            }
+        }
+        if is_void {
+            return Err(Fault::Answer(CAPTURE_INVALIDATED));
+        }
+        let has_joined = |(&branch, work): (&u64, &Vec<Work>)| {
+            let is_of_end = |own: &Work| matches!(own, Work::Wait(at) if (at.stream, at.count) == (branch, work.len() as u64));
+            branch == origin || branches[&origin].iter().any(is_of_end)
+        };
+        rule(
+            branches.iter().all(has_joined),
+            CAPTURE_UNJOINED,
+            "a branch has not joined the capture again",
+        )?;
+        Ok(Graph { origin, branches })
+    }
+
+    fn launch(&mut self, Graph { origin, branches }: Graph, handle: usize) -> Outcome {
+        let stream = self.stream(handle)?;
+        let (start, context, device) = (stream.end(), stream.context, stream.device);
+        let mut starts = BTreeMap::from([(origin, start)]);
+        for &branch in branches.keys().filter(|&&branch| branch != origin) {
+            starts.insert(
+                branch,
+                Point {
+                    stream: self.unique(),
+                    count: 0,
+                },
+            );
+        }
+        let mut ends = Vec::new();
+        for (branch, work) in branches {
+            let mut work = work.into_iter().map(|work| match work {
+                Work::Wait(Point { stream, count }) => Work::Wait(Point {
+                    count: starts[&stream].count + count,
+                    ..starts[&stream]
+                }),
+                other => other,
+            });
+            if branch == origin {
+                work.try_for_each(|work| self.queue(handle, work).map(drop))?;
+            } else {
+                let (id, queue) = (starts[&branch].stream, work.collect());
+                let stream = Stream {
+                    id,
+                    context,
+                    device,
+                    queue,
+                    ..Stream::default()
+                };
+                ends.push(stream.end());
+                self.streams.by_id.insert(id, stream);
+            }
+        }
+        // Branches run as early as they may, so that a missing edge shows in the bytes.
+        ends.into_iter().for_each(|end| _ = self.advance(end));
+        Ok(())
+    }
+
+    fn graph(&self, handle: usize) -> Outcome<Graph> {
         let graph = self.streams.graphs.get(&handle).cloned();
         graph.ok_or(Fault::Violation(INVALID_VALUE, "the graph is not alive"))
     }
 
-    fn add_graph(&mut self, work: Vec<Work>) -> usize {
+    fn add_graph(&mut self, work: Graph) -> usize {
         let handle = self.unique() as usize;
         self.streams.graphs.insert(handle, work);
         handle
@@ -84,16 +196,13 @@ entry_points! {
         let possible = handle > 1 && stream.capture.is_none() && mode <= RELAXED;
         rule(possible, CAPTURE_UNSUPPORTED, "the stream cannot begin a capture")?;
         let thread = thread::current().id();
-        stream.capture = Some(Capture { work: Vec::new(), id, mode, thread, void: false });
+        stream.capture = Some(Capture { work: Vec::new(), id, origin: stream.id, mode, thread, void: false });
         Ok(())
     }
 
     fn cuStreamEndCapture(state, stream: usize, graph: Out<usize>) {
-        match state.stream(stream)?.capture.take() {
-            None => Err(Fault::Violation(INVALID_VALUE, "the stream is not being captured")),
-            Some(Capture { void: true, .. }) => Err(Fault::Answer(CAPTURE_INVALIDATED)),
-            Some(capture) => graph.set(state.add_graph(capture.work)),
-        }
+        let captured = state.end_capture(stream)?;
+        graph.set(state.add_graph(captured))
     }
 
     fn cuStreamIsCapturing(state, handle: usize, status: Out<u32>) {
@@ -116,7 +225,8 @@ entry_points! {
 
     fn cuGraphGetNodes(state, graph: usize, nodes: usize, count: Out<usize>) {
         rule(nodes == 0, INVALID_VALUE, "the stand-in only counts nodes")?;
-        count.set(state.graph(graph)?.len())
+        let work = state.graph(graph)?.branches.into_values().flatten();
+        count.set(work.filter(|work| !matches!(work, Work::Wait(_))).count())
     }
 
     fn cuGraphInstantiateWithFlags(state, executable: Out<usize>, graph: usize, _flags: u64) {
@@ -125,8 +235,8 @@ entry_points! {
     }
 
     fn cuGraphLaunch(state, executable: usize, stream: usize) {
-        let mut graph = state.graph(executable)?.into_iter();
-        graph.try_for_each(|work| state.queue(stream, work).map(drop))
+        let graph = state.graph(executable)?;
+        state.launch(graph, stream)
     }
 
     fn cuGraphDestroy(state, graph: usize) {

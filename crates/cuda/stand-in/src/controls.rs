@@ -1,5 +1,6 @@
 //! The exports of `include/stand_in.h`, which documents them.
 
+use crate::memory::Kind;
 use crate::state::*;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -18,6 +19,19 @@ extern "C" fn stand_in_violations() -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_waiting_frees() -> u64 {
     STATE.lock().waiting_frees
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_uploaded_bytes() -> u64 {
+    STATE.lock().uploaded_bytes
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_pinned_bytes() -> u64 {
+    let state = STATE.lock();
+    let extents = state.memory.extents.values();
+    let pinned = extents.filter(|extent| matches!(extent.kind, Kind::Pinned { .. }));
+    pinned.map(|extent| extent.size).sum()
 }
 
 #[unsafe(no_mangle)]

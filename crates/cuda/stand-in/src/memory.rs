@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// Device addresses start above any of the host's.
-const DEVICE_BASE: u64 = 1 << 58;
+pub const DEVICE_BASE: u64 = 1 << 58;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

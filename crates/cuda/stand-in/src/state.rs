@@ -23,6 +23,7 @@ pub const ILLEGAL_ADDRESS: Code = 700;
 pub const PEER_ALREADY_ENABLED: Code = 704;
 pub const CAPTURE_UNSUPPORTED: Code = 900;
 pub const CAPTURE_INVALIDATED: Code = 901;
+pub const CAPTURE_UNJOINED: Code = 904;
 pub const CAPTURE_ISOLATION: Code = 905;
 pub const CAPTURE_IMPLICIT: Code = 906;
 pub const CAPTURED_EVENT: Code = 907;
@@ -55,6 +56,7 @@ pub struct State {
     pub started: bool,
     pub violations: u64,
     pub waiting_frees: u64,
+    pub uploaded_bytes: u64,
     pub calls: HashMap<&'static str, u64>,
     pub scripts: HashMap<String, Script>,
     pub lost: [Option<Code>; DEVICES],

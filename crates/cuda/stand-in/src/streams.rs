@@ -1,6 +1,6 @@
 //! Streams and events. The legacy stream's implicit waits are not modelled.
 
-use crate::capture::Capture;
+use crate::capture::{Capture, Graph};
 use crate::state::*;
 use crate::work::{Point, Work, finish};
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -35,7 +35,8 @@ impl Stream {
 pub struct Event {
     context: usize,
     points: Vec<Point>,
-    captured: bool,
+    /// The id of the capture that it was recorded in.
+    captured: Option<u64>,
     /// The tick at which it was last recorded.
     recorded_at: Option<u64>,
 }
@@ -47,7 +48,7 @@ pub struct Streams {
     /// The id behind each live handle.
     pub handles: HashMap<usize, u64>,
     pub events: HashMap<usize, Event>,
-    pub graphs: HashMap<usize, Vec<Work>>,
+    pub graphs: HashMap<usize, Graph>,
 }
 
 fn dead() -> Fault {
@@ -104,7 +105,7 @@ impl State {
         self.streams.events.get(&handle).cloned().ok_or_else(dead)
     }
 
-    fn record(&mut self, handle: usize, points: Vec<Point>, captured: bool) -> Outcome {
+    fn record(&mut self, handle: usize, points: Vec<Point>, captured: Option<u64>) -> Outcome {
         let (context, recorded_at) = (self.event(handle)?.context, Some(self.pace.now));
         self.owned_by_current(context)?;
         let event = Event {
@@ -121,7 +122,7 @@ impl State {
     fn recorded(&mut self, handle: usize) -> Outcome<Event> {
         let event = self.event(handle)?;
         self.check_capture_mode()?;
-        if let Some(point) = event.points.first().filter(|_| event.captured) {
+        if let Some(point) = event.points.first().filter(|_| event.captured.is_some()) {
             let text = "the event was recorded in a capture";
             self.void_captures(|stream| stream.id == point.stream, CAPTURED_EVENT, text)?;
             return Err(Fault::Violation(CAPTURED_EVENT, text));
@@ -191,15 +192,17 @@ entry_points! {
         state.void_captures(|stream| stream.context == context, CAPTURE_UNSUPPORTED, text)?;
         let (_, device) = state.current()?;
         let ends = state.unfinished(|other| other == device);
-        state.record(event, ends, false)
+        state.record(event, ends, None)
     }
 
     fn cuStreamWaitEvent(state, stream: usize, event: usize, flags: u32) {
         rule(flags == 0, INVALID_VALUE, "the flags are zero")?;
         let (event, id) = (state.event(event)?, state.stream(stream)?.id);
+        if let (Some(capture), Some(&point)) = (event.captured, event.points.first()) {
+            return state.wait_in_capture(stream, capture, point);
+        }
         let text = "a wait crosses the edge of a capture";
         state.void_captures(|stream| stream.id == id, CAPTURE_ISOLATION, text)?;
-        rule(!event.captured, CAPTURE_ISOLATION, text)?;
         event.points.into_iter().try_for_each(|point| state.queue(stream, Work::Wait(point)).map(drop))
     }
 
@@ -219,7 +222,9 @@ entry_points! {
 
     fn cuEventRecord(state, event: usize, stream: usize) {
         let stream = state.stream(stream)?;
-        let (end, captured) = (stream.end(), stream.capture.is_some());
+        let (mut end, captured) = (stream.end(), stream.capture.as_ref());
+        end.count = captured.map_or(end.count, |capture| capture.work.len() as u64);
+        let captured = captured.map(|capture| capture.id);
         state.record(event, vec![end], captured)
     }
 

@@ -1,6 +1,7 @@
 //! Queued work, which runs only when something waits for it.
 
 use crate::backing::{Part, Run};
+use crate::memory::DEVICE_BASE;
 use crate::state::*;
 use parking_lot::MutexGuard;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -127,6 +128,9 @@ impl State {
                 None
             }
             Work::Copy { to, from } => {
+                if to.start >= DEVICE_BASE && from.start < DEVICE_BASE {
+                    self.uploaded_bytes += to.end - to.start;
+                }
                 let (to, from) = ((to, device), (from, device));
                 self.perform(Work::PeerCopy { to, from }, device)
             }

@@ -7,6 +7,7 @@ mod adoption;
 mod capture;
 mod failures;
 mod ipc;
+mod offloading;
 mod peers;
 mod retirement;
 mod serving;
