@@ -33,6 +33,12 @@ pub struct StowageStats {
     pub limit_bytes: u64,
     /// The foreign and repeated frees so far.
     pub refused_frees: u64,
+    /// The bytes of all offloaded weights of the whole device. The figures above leave them out.
+    pub offloaded_bytes: u64,
+    /// The part of those that is on the device now.
+    pub resident_bytes: u64,
+    /// The bytes of offloaded weights that have been copied to the device.
+    pub uploaded_bytes: u64,
 }
 
 /// Reads the counters.
@@ -51,6 +57,7 @@ pub unsafe extern "C" fn stowage_stats(
             .flatten()
             .filter(|&limit| limit != u64::MAX)
             .min();
+        let metrics = pool.device().metrics();
         let figures = StowageStats {
             struct_size: size_of::<StowageStats>(),
             live_bytes: now.live_bytes,
@@ -64,6 +71,9 @@ pub unsafe extern "C" fn stowage_stats(
             driver_calls: now.driver_calls,
             limit_bytes: limit.unwrap_or(pool.device().info().total_memory),
             refused_frees: device.refused_frees.load(Relaxed),
+            offloaded_bytes: metrics.offloaded_bytes,
+            resident_bytes: metrics.resident_bytes,
+            uploaded_bytes: metrics.uploaded_bytes,
         };
         // SAFETY: the caller's promise.
         unsafe { sized::write(stats, "stats", &figures) }

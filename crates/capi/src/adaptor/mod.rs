@@ -7,5 +7,6 @@ mod device;
 mod layout;
 /// cbindgen:ignore
 mod numpy;
+mod pinned;
 mod segments;
 mod thread;

@@ -10,6 +10,8 @@ int cuCtxSetCurrent(void *context);
 int cuStreamCreate(void **stream, unsigned flags);
 int cuStreamBeginCapture_v2(void *stream, int mode);
 int cuStreamEndCapture(void *stream, void **graph);
+int cuStreamSynchronize(void *stream);
+int cuMemcpyAsync(void *to, const void *from, size_t size, void *stream);
 int cuMemsetD8Async(void *address, unsigned char value, size_t size, void *stream);
 
 #define REQUEST(...) (&(StowageRequest){.struct_size = sizeof(StowageRequest), __VA_ARGS__})
@@ -199,6 +201,57 @@ static void a_child_never_waits_for_a_handle_that_was_in_use_at_the_fork(void) {
     _exit(0);
 }
 
+/* Its kernel copies the first byte of each unit's last part. */
+static void run_weights(void *stream) {
+    static char data[6][2 * MIB - 4096], output[6];
+    StowageWeightPart parts[12];
+    StowageWeights *weights;
+    FILE *file = fopen("weights", "w");
+    CHECK(file && fputs("..abcdef", file) >= 0 && !fclose(file));
+    for (size_t unit = 0; unit < 6; unit++) {
+        parts[2 * unit] = (StowageWeightPart){unit, sizeof data[unit], data[unit], NULL, 0};
+        parts[2 * unit + 1] = (StowageWeightPart){unit, 1, NULL, "weights", 2 + unit};
+    }
+    OK(stowage_set_limit(device, 6 * MIB));
+    FAILS(stowage_weights_create(device, "model", parts + 2, 2, 0, &weights), INVALID_INPUT, "unit 1");
+    FAILS(stowage_weights_create(device, "model", NULL, 0, 0, &weights), INVALID_INPUT, "null");
+    OK(stowage_weights_create(device, "model", parts, 12, 0, &weights));
+    const void *address, *copy;
+    StowageUnit *held;
+    size_t offset;
+    OK(stowage_weights_pin(weights, 3, &copy));
+    OK(stowage_weights_offset(weights, 3, 1, &offset));
+    CHECK(stream ? ((const char *)copy)[offset] == 'd' : !copy);
+    for (size_t use = 0; use < 12; use++) {
+        OK(stowage_weights_acquire(weights, use % 6, stream, &address, &held));
+        const char *byte = (const char *)address + offset;
+        if (stream) CHECK(!cuMemcpyAsync(output + use % 6, byte, 1, stream));
+        if (!stream) output[use % 6] = *byte;
+        OK(stowage_weights_release(held));
+    }
+    CHECK(!stream || !cuStreamSynchronize(stream));
+    CHECK(!memcmp(output, "abcdef", 6));
+    StowageWeightsStats own = {.struct_size = sizeof own};
+    OK(stowage_weights_stats(weights, &own));
+    CHECK(own.held_bytes > 5 * MIB && own.uploaded_bytes == stats().uploaded_bytes);
+    OK(stowage_free(device, allocate(4 * MIB, stream)));
+    OK(stowage_weights_trim(weights, 0));
+    CHECK(stats().resident_bytes == 0 && !truncate("weights", 2));
+    FAILS(stowage_weights_acquire(weights, 0, stream, &address, &held), INVALID_INPUT, "cut short");
+    FAILS(stowage_weights_acquire(weights, 6, stream, &address, &held), INVALID_INPUT, "no unit 6");
+    CHECK(!address && !held);
+    OK(stowage_weights_forget_graphs(weights));
+    OK(stowage_weights_destroy(weights));
+    CHECK(stats().offloaded_bytes == 0);
+}
+
+static void offloaded_weights_pass_through_the_host(void) { open_host(), run_weights(NULL); }
+
+static void offloaded_weights_pass_through_a_stream(void) {
+    run_weights(open_cuda());
+    CHECK(!stand_in_violations());
+}
+
 int main(int argc, char **argv) {
     CASE(a_buffer_grows_in_place_under_the_limit)
     CASE(a_fork_shares_pages_which_wait_for_declared_streams)
@@ -206,6 +259,8 @@ int main(int argc, char **argv) {
     CASE(an_admission_serves_on_a_full_device)
     CASE(a_budget_sleeps_and_wakes)
     CASE(a_child_never_waits_for_a_handle_that_was_in_use_at_the_fork)
+    CASE(offloaded_weights_pass_through_the_host)
+    CASE(offloaded_weights_pass_through_a_stream)
     CASE(captures_allocate_from_one_pool)
     return 1;
 }
