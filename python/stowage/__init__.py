@@ -9,17 +9,22 @@ from ._cupy import use_cupy
 from ._library import OutOfMemoryError, Stats, StowageError, retire_stream, set_limit, stats, trim
 from ._names import name_lines, name_modules
 from ._numpy import use_numpy
+from ._offload import Offloaded, offload
 from ._tensorflow import use_tensorflow
 from ._torch import torch_mem_pool, use_torch_cpu, use_torch_cuda
+from ._weights import WeightsStats
 
 __all__ = [
     "Budget",
+    "Offloaded",
     "OutOfMemoryError",
     "Stats",
     "StowageError",
+    "WeightsStats",
     "name_lines",
     "name_modules",
     "no_budget",
+    "offload",
     "retire_stream",
     "set_limit",
     "stats",

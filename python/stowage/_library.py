@@ -56,6 +56,9 @@ class Stats:
     driver_calls: int
     limit_bytes: int
     refused_frees: int
+    offloaded_bytes: int
+    resident_bytes: int
+    uploaded_bytes: int
 
 
 class _RawStats(ctypes.Structure):

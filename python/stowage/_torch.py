@@ -19,6 +19,9 @@ c.stowage_adaptor_budget_at.argtypes = [c_void_p, c_uint64]
 c.stowage_adaptor_budget_at.restype = c_uint64
 c.stowage_adaptor_limit_memory_info.argtypes = [c_void_p, c_uint64, c_void_p, c_void_p]
 
+# The kinds of device on which Stowage is PyTorch's allocator.
+served: set[str] = set()
+
 _LOST = (
     "CUDA graphs, torch.compile's reduce-overhead mode, cudnn.benchmark, torch.cuda's memory "
     "statistics, snapshots and fraction, MemPool, sending tensors to other processes, and "
@@ -41,7 +44,7 @@ def build(source: Path, *more_flags: str) -> str:
     return str(_shims.build(source, torch.__version__, flags))
 
 
-def build_with_cuda(source: Path) -> str:
+def build_with_cuda(source: Path, *libraries: str) -> str:
     """NVIDIA's headers lie in its wheels, in Triton's, or in a toolkit."""
     import torch
 
@@ -56,8 +59,9 @@ def build_with_cuda(source: Path) -> str:
     homes += sorted(Path(sys.prefix).glob("targets/*"))
     homes.append(Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda"))
     flags = [f"-idirafter{home / 'include'}" for home in homes if (home / "include").is_dir()]
-    library = Path(torch.__file__).parent / "lib" / "libc10_cuda.so"
-    return build(source, "-DNDEBUG", "-fvisibility=hidden", "-fno-plt", *flags, str(library))
+    flags += [str(Path(torch.__file__).parent / "lib" / name) for name in libraries]
+    flags.append(str(Path(torch.__file__).parent / "lib" / "libc10_cuda.so"))
+    return build(source, "-DNDEBUG", "-fvisibility=hidden", "-fno-plt", *flags)
 
 
 def use_torch_cpu(settings: str = "") -> None:
@@ -65,6 +69,7 @@ def use_torch_cpu(settings: str = "") -> None:
     shim = ctypes.CDLL(build(NATIVE / "pytorch" / "cpu.cpp"))
     check(shim.stowage_torch_use_cpu(configure("host", settings).encode()))
     follow_parameters("host", c.stowage_adaptor_budget_at)
+    served.add("cpu")
 
 
 # Cached also to keep it alive: a MemPool does not own its allocator in every release.
@@ -118,6 +123,21 @@ def _show_limit_under_hooks() -> None:
     torch._C._cudart.cudaMemGetInfo = torch._C._accelerator_getMemoryInfo = memory_info
 
 
+@functools.cache
+def _serve_pinned_memory(settings: str) -> None:
+    source = NATIVE / "pytorch" / "allocator" / "pinned.cpp"
+    try:
+        shim = ctypes.CDLL(build_with_cuda(source, "libtorch_cpu.so"))
+    except (StowageError, OSError) as error:
+        warnings.warn(
+            f"PyTorch keeps its own allocator of pinned memory, outside pinned_limit: {error}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    else:
+        shim.stowage_torch_serve_pinned(settings.encode())
+
+
 def _use_hooks(settings: str, reason: str) -> None:
     import torch
 
@@ -136,7 +156,7 @@ def _use_hooks(settings: str, reason: str) -> None:
 
 
 def use_torch_cuda(settings: str = "") -> None:
-    """Replaces PyTorch's CUDA allocator. Call it before the first use of CUDA."""
+    """Replaces PyTorch's CUDA and pinned allocators. Call it before the first use of CUDA."""
     import torch
 
     settings, shim = configure("cuda", settings), _whole_allocator()
@@ -148,6 +168,8 @@ def use_torch_cuda(settings: str = "") -> None:
         # `torch.cuda.mem_get_info` goes past the allocator, and `torch.accelerator` asks it.
         torch._C._cudart.cudaMemGetInfo = torch._C._accelerator_getMemoryInfo
         follow_parameters("cuda", shim.stowage_torch_budget_at)
+        _serve_pinned_memory(settings)
+    served.add("cuda")
 
 
 @functools.cache

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-const ALL: [&str; 10] = [
-    "pools", "gpu", "wgpu", "cuda", "capi", "tensor", "plan", "serving", "groups", "pytorch",
+const ALL: [&str; 11] = [
+    "pools", "gpu", "wgpu", "cuda", "capi", "tensor", "plan", "serving", "offload", "groups",
+    "pytorch",
 ];
 
 pub fn run(sh: &Shell, args: &[String]) -> Result<()> {
@@ -18,6 +19,9 @@ pub fn run(sh: &Shell, args: &[String]) -> Result<()> {
 fn one(sh: &Shell, name: &str, args: &[String]) -> Result<()> {
     if name == "serving" {
         return crate::embed::serving::bench(sh);
+    }
+    if name == "offload" {
+        return crate::embed::serving::bench_offload(sh);
     }
     if name == "pytorch" {
         return crate::embed::pytorch::bench(sh, args);

@@ -56,8 +56,16 @@ fn check_launchers(sh: &Shell) -> Result<()> {
     pytest::run(sh, &torch, "run_launchers")
 }
 
+pub(super) fn check_offloading_on_the_cpu(sh: &Shell) -> Result<()> {
+    let (_, torch) = install::uv_and_torch(sh)?;
+    let _path = sh.push_env("PYTHONPATH", install::out(sh).join("python"));
+    let _settings = sh.push_env("STOWAGE_CONF", "");
+    pytest::run(sh, &torch, "offload")
+}
+
 pub fn check(sh: &Shell) -> Result<()> {
     check_launchers(sh)?;
+    check_offloading_on_the_cpu(sh)?;
     with_torch_cuda(sh, false, |python| {
         pytest::run(sh, python, "run_cuda")?;
         pytest::run(sh, python, "cupy_start")?;
@@ -91,6 +99,7 @@ fn check_imported(sh: &Shell, python: &Path) -> Result<()> {
     check_pools(sh, python, ["auto", "bfc"])?;
     pytest::run(sh, python, "torch_cuda_start")?;
     pytest::run(sh, python, "torch_cuda_streams")?;
+    pytest::run(sh, python, "offload_cuda")?;
     Ok(cmd!(sh, "{python} {DIFFERENTIAL}").run()?)
 }
 

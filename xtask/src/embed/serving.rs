@@ -1,10 +1,16 @@
-//! The example server against `transformers`, and the serving benchmark.
+//! The example server against `transformers`, and the benchmarks of serving and offloading.
 
 use super::install::{self, Engines};
+use super::{pytest, pytorch};
 use anyhow::Result;
+use std::path::Path;
 use xshell::{Shell, cmd};
 
 pub fn check(sh: &Shell, Engines { torch, .. }: &Engines) -> Result<()> {
+    check_server(sh, torch)
+}
+
+fn check_server(sh: &Shell, torch: &Path) -> Result<()> {
     cmd!(
         sh,
         "cargo build --quiet --release --package stowage-example-server"
@@ -34,4 +40,37 @@ pub fn bench(sh: &Shell) -> Result<()> {
         .env("PYTHONPATH", out.join("python"))
         .env("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         .run()?)
+}
+
+/// The modelled times, and then each check of offloading that prints a figure.
+pub fn bench_offload(sh: &Shell) -> Result<()> {
+    cmd!(
+        sh,
+        "cargo run --quiet --release --package stowage-bench-offload"
+    )
+    .run()?;
+    for backend in ["opencl", "vulkan"] {
+        cmd!(
+            sh,
+            "cargo run --quiet --package stowage-example-engine -- {backend} offload"
+        )
+        .run()?;
+    }
+    let ((uv, torch), out) = (install::uv_and_torch(sh)?, install::out(sh));
+    check_server(sh, &torch)?;
+    sh.remove_path(&out)?;
+    install::wheel(sh, &uv, &torch, &out)?;
+    pytorch::check_offloading_on_the_cpu(sh)?;
+    // What accelerate imports comes from the Python that it was installed for.
+    let accelerate = install::accelerate(sh, &uv, &torch)?;
+    let find = "import sysconfig; print(sysconfig.get_path('purelib'))";
+    let packages = cmd!(sh, "{torch} -c {find}").quiet().read()?;
+    pytorch::with_torch_cuda(sh, false, |python| {
+        pytest::run(sh, python, "offload_cuda")?;
+        Ok(cmd!(
+            sh,
+            "{python} bench/offload/uploads.py {accelerate} {packages}"
+        )
+        .run()?)
+    })
 }
