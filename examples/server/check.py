@@ -59,6 +59,12 @@ def check_two_processes(server: str, weights: str, lines: list[str], tokens: lis
         sys.exit("the limit is too high to show anything: half of it is enough")
 
 
+def answers_of(command: list[str], lines: list[str]) -> dict[int, list[int]]:
+    said = subprocess.check_output(command, input="\n".join(lines), text=True)
+    answers = (answer.split(" ", 1) for answer in said.splitlines())
+    return {int(line): json.loads(tokens) for line, tokens in answers}
+
+
 def main(server: str) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
@@ -69,14 +75,15 @@ def main(server: str) -> None:
         lines.append(" ".join(map(str, [number, wanted, *prompt])))
         options = {"max_new_tokens": wanted, "do_sample": False, "eos_token_id": None}
         expected[line] = model.generate(torch.tensor([prompt]), **options)[0].tolist()
-    said = subprocess.check_output([server, weights, weights], input="\n".join(lines), text=True)
-    answers = (answer.split(" ", 1) for answer in said.splitlines())
-    found = {int(line): json.loads(tokens) for line, tokens in answers}
+    found = answers_of([server, weights, weights], lines)
     for line, tokens in found.items():
         print(line, repr(tokenizer.decode(tokens)[-70:]))
     if found != expected:
         sys.exit(f"the server gave {found}, and transformers {expected}")
     print(f"all {len(found)} answers equal those of transformers")
+    if (found := answers_of([server, "--offload", weights], lines)) != expected:
+        sys.exit(f"with offloaded weights the server gave {found}, and transformers {expected}")
+    print("so do those with offloaded weights, under a limit of 60% of their size")
     check_two_processes(server, weights, lines, list(expected.values()))
 
 

@@ -1,6 +1,6 @@
 //! The engine on a CUDA context of its own. This file has never run: it needs a GPU.
 
-use crate::network::{self, Run};
+use crate::network::{self, Job, Run};
 use anyhow::{Result, bail};
 use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc;
@@ -8,7 +8,7 @@ use stowage::cuda::Cuda;
 use stowage::cuda::cudarc_0_19::KernelArg;
 use stowage::{Device, Error, ErrorKind};
 
-pub fn run() -> Result<Run> {
+pub fn run(job: Job) -> Result<Run> {
     // SAFETY: this only loads NVIDIA's library. Without it, cudarc would panic below.
     if !unsafe { nvrtc::sys::is_culib_present() } {
         bail!(Error::new(ErrorKind::Unavailable, "NVRTC is not installed"));
@@ -23,9 +23,10 @@ pub fn run() -> Result<Run> {
     // SAFETY: the stream is retired below, and the queue outlives the device in any case.
     let stream = unsafe { Cuda::adopt_stream(&device, queue.cu_stream().cast()) }?;
 
-    let run = network::infer(&stream, |layer| {
-        let buffers = layer.tensors.iter().map(|tensor| tensor.buffer());
-        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+    let run = network::infer(job, &stream, |layer| {
+        let (input, [weights, bias]) = (layer.input.buffer()?, layer.parameters);
+        let output = layer.output.buffer()?;
+        let buffers = [&*input, weights, bias, &*output];
         let arguments = buffers.iter().map(|buffer| KernelArg::new(buffer));
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let mut launch = queue.launch_builder(&kernel);

@@ -1,22 +1,26 @@
 //! The engine on the host, which the others are checked against.
 
-use crate::network::{self, Run};
+use crate::network::{self, Job, Run};
 use anyhow::Result;
-use stowage::Backend;
 use stowage::tensor::Tensor;
+use stowage::{Backend, Buffer};
 
-pub fn run() -> Result<Run> {
+pub fn run(job: Job) -> Result<Run> {
     let stream = Backend::Host.open(0)?.create_stream()?;
-    network::infer(&stream, |layer| {
+    network::infer(job, &stream, |layer| {
         let sizes = [layer.depth, layer.columns, layer.outputs].map(|size| size as usize);
-        Ok(Tensor::with_slices(layer.tensors, |slices| {
-            dense(slices, sizes)
-        })?)
+        let [weights, bias] = layer.parameters.map(Buffer::as_slice);
+        let [weights, bias] = [weights?, bias?].map(bytemuck::cast_slice);
+        Ok(Tensor::with_slices(
+            [layer.input, layer.output],
+            |[input, output]| dense([input, weights, bias], output, sizes),
+        )?)
     })
 }
 
 pub fn dense(
-    [input, weights, bias, output]: [&mut [f32]; 4],
+    [input, weights, bias]: [&[f32]; 3],
+    output: &mut [f32],
     [depth, columns, outputs]: [usize; 3],
 ) {
     for (index, value) in output[..outputs].iter_mut().enumerate() {
@@ -29,11 +33,8 @@ pub fn dense(
 
 #[test]
 fn the_kernel_agrees_with_a_layer_worked_by_hand() {
-    let (mut input, mut weights) = ([1.0, 2.0, 3.0, 4.0], [1.0, -2.0, 3.0, -4.0]);
-    let (mut bias, mut output) = ([0.5, 2.0], [0.0; 4]);
-    dense(
-        [&mut input, &mut weights, &mut bias, &mut output],
-        [2, 2, 4],
-    );
+    let (input, weights) = ([1.0, 2.0, 3.0, 4.0], [1.0, -2.0, 3.0, -4.0]);
+    let (bias, mut output) = ([0.5, 2.0], [0.0; 4]);
+    dense([&input, &weights, &bias], &mut output, [2, 2, 4]);
     assert_eq!(output, [7.5, -0.8, 15.5, -2.0]);
 }

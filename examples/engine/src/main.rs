@@ -13,11 +13,11 @@ mod vulkan_cache;
 #[cfg(feature = "vulkan")]
 mod vulkan_device;
 
-use anyhow::{Context, Result, ensure};
-use network::Run;
+use anyhow::{Context, Result, bail, ensure};
+use network::{DEEP, Job, Run, SMALL};
 use stowage::{Backend, ErrorKind, Size};
 
-type Engine = fn() -> Result<Run>;
+type Engine = fn(Job) -> Result<Run>;
 
 const ENGINES: &[(Backend, Engine)] = &[
     (Backend::Host, host::run),
@@ -53,29 +53,58 @@ fn main() -> Result<()> {
             "this engine was built without {chosen}"
         );
     }
-    let expected = host::run()?.output;
+    let report = match std::env::args().nth(2).as_deref() {
+        None => compare,
+        Some("offload") => compare_offloaded,
+        Some(other) => bail!("the second argument can only be `offload`, not {other:?}"),
+    };
     for (backend, engine) in engines {
-        let Run {
-            output,
-            stats,
-            pool,
-        } = match backend.count().map_err(Into::into).and_then(|_| engine()) {
-            Err(error) if is_unavailable(&error) => {
-                println!("{backend}: skipped: {error}");
-                continue;
-            }
-            run => run?,
-        };
-        network::check_output(&output, &expected).with_context(|| format!("on {backend}"))?;
-        println!(
-            "{backend}: {} outputs match the host's; {} tensors, at most {} live and {} held by {pool}",
-            output.len(),
-            stats.allocations,
-            Size(stats.peak_live_bytes),
-            Size(stats.peak_held_bytes),
-        );
+        match backend
+            .count()
+            .map_err(Into::into)
+            .and_then(|_| report(engine))
+        {
+            Err(error) if is_unavailable(&error) => println!("{backend}: skipped: {error}"),
+            said => println!(
+                "{backend}: {}",
+                said.with_context(|| format!("on {backend}"))?
+            ),
+        }
     }
     Ok(())
+}
+
+fn compare(engine: Engine) -> Result<String> {
+    let Run {
+        output,
+        stats,
+        pool,
+        ..
+    } = engine(SMALL)?;
+    network::check_output(&output, &host::run(SMALL)?.output)?;
+    Ok(format!(
+        "{} outputs match the host's; {} tensors, at most {} live and {} held by {pool}",
+        output.len(),
+        stats.allocations,
+        Size(stats.peak_live_bytes),
+        Size(stats.peak_held_bytes),
+    ))
+}
+
+fn compare_offloaded(engine: Engine) -> Result<String> {
+    let (plain, offloaded) = (engine(DEEP)?, engine(DEEP.offloaded())?);
+    network::check_output(&plain.output, &host::run(DEEP)?.output)?;
+    ensure!(
+        offloaded.output == plain.output,
+        "offloading has changed the outputs"
+    );
+    Ok(format!(
+        "{} outputs equal those without offloading; {} of weights, at most {} held, and {} uploaded",
+        plain.output.len(),
+        Size(offloaded.metrics.offloaded_bytes),
+        Size(offloaded.peak_held_bytes),
+        Size(offloaded.metrics.uploaded_bytes),
+    ))
 }
 
 fn is_unavailable(error: &anyhow::Error) -> bool {

@@ -1,6 +1,6 @@
 //! The engine on an OpenCL context of its own.
 
-use crate::network::{self, Run};
+use crate::network::{self, Job, Run};
 use anyhow::{Context as _, Result, anyhow};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
@@ -10,7 +10,7 @@ use opencl3::program::Program;
 use stowage::Device;
 use stowage::opencl::{OpenCl, OpenClBufferExt};
 
-pub fn run() -> Result<Run> {
+pub fn run(job: Job) -> Result<Run> {
     let id = *get_all_devices(CL_DEVICE_TYPE_ALL)?
         .first()
         .context("no OpenCL device")?;
@@ -26,9 +26,10 @@ pub fn run() -> Result<Run> {
     // SAFETY: as above.
     let stream = unsafe { OpenCl::adopt_stream(&device, queue.get()) }?;
 
-    network::infer(&stream, |layer| {
-        let buffers = layer.tensors.iter().map(|tensor| tensor.buffer());
-        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
+    network::infer(job, &stream, |layer| {
+        let (input, [weights, bias]) = (layer.input.buffer()?, layer.parameters);
+        let output = layer.output.buffer()?;
+        let buffers = [&*input, weights, bias, &*output];
         let arguments = buffers.iter().map(|buffer| buffer.sub_buffer());
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         // SAFETY: the arguments are the kernel's, it stays within their shapes, and this is their stream.

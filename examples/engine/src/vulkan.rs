@@ -1,23 +1,26 @@
 //! The engine on a Vulkan device of its own.
 
-use crate::network::{self, Run};
+use crate::network::{self, Job, Run};
 use crate::vulkan_device::Gpu;
 use anyhow::{Context, Result};
 use ash::vk::{self, Handle};
-use stowage::tensor::Tensor;
 use stowage::vulkan::{Vulkan, VulkanBufferExt, VulkanStreamExt, ash_0_38};
 use stowage::{Buffer, Device, Stream};
 
 /// As in the kernel.
 const WORKGROUP_SIZE: u32 = 64;
 
-pub fn run() -> Result<Run> {
+pub fn run(job: Job) -> Result<Run> {
     let gpu = Gpu::new()?;
     // SAFETY: `gpu` is declared first, so it outlives the device.
     let stream = unsafe { adopt(&gpu) }?.create_stream()?;
-    network::infer(&stream, |layer| {
-        let [input, weights, bias, output] = layer.tensors.map(Tensor::buffer);
-        launch(&gpu, &stream, [&*input?, &*weights?, &*bias?, &*output?])
+    network::infer(job, &stream, |layer| {
+        let (input, [weights, bias]) = (layer.input.buffer()?, layer.parameters);
+        launch(
+            &gpu,
+            &stream,
+            [&*input, weights, bias, &*layer.output.buffer()?],
+        )
     })
 }
 

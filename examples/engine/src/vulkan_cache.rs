@@ -108,9 +108,10 @@ impl Layer<'_> {
         self.output
             .read(self.stream, 0, cast_slice_mut(&mut found))?;
 
-        let [input, weights, bias] = &mut self.values;
+        let [input, weights, bias] = &self.values;
         host::dense(
-            [input, weights, bias, &mut expected],
+            [input, weights, bias],
+            &mut expected,
             [DEPTH, COLUMNS, outputs],
         );
         check_output(&found, &expected).context(when.to_owned())?;

@@ -1,6 +1,6 @@
 //! The Vulkan objects that an engine has with or without Stowage.
 
-use crate::network::LAYERS;
+use crate::network::LAUNCHES;
 use anyhow::{Context, Result};
 use ash::vk;
 use std::io::Cursor;
@@ -87,9 +87,9 @@ impl Gpu {
 
             let sizes = [vk::DescriptorPoolSize::default()
                 .ty(storage)
-                .descriptor_count(BINDINGS * LAYERS as u32)];
+                .descriptor_count(BINDINGS * LAUNCHES as u32)];
             let info = vk::DescriptorPoolCreateInfo::default()
-                .max_sets(LAYERS as u32)
+                .max_sets(LAUNCHES as u32)
                 .pool_sizes(&sizes);
             let descriptor_pool = device.create_descriptor_pool(&info, None)?;
             let info = vk::CommandPoolCreateInfo::default().queue_family_index(family);

@@ -15,7 +15,7 @@ fn skip(backend: &str, why: &str) {
 /// Returns the standard output and error of a run that succeeded, unless it was skipped.
 fn output(argument: &str, variables: &[(&str, &str)]) -> Option<[String; 2]> {
     let output = Command::new(env!("CARGO_BIN_EXE_stowage-example-engine"))
-        .arg(argument)
+        .args(argument.split(' '))
         .env_remove("STOWAGE_CONF")
         .envs(variables.iter().copied())
         .output()
@@ -23,8 +23,8 @@ fn output(argument: &str, variables: &[(&str, &str)]) -> Option<[String; 2]> {
     let [said, errors] =
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{said}{errors}");
-    if said.starts_with(&format!("{argument}: skipped")) {
-        skip(argument, &said);
+    if let Some((backend, _)) = said.split_once(": skipped") {
+        skip(backend, &said);
         return None;
     }
     Some([said, errors])
@@ -39,6 +39,28 @@ fn run(backend: &str, variables: &[(&str, &str)]) -> Option<[String; 2]> {
             "{said}"
         );
     })
+}
+
+/// The same, with the weights offloaded.
+fn run_offloaded(backend: &str, variables: &[(&str, &str)]) -> Option<[String; 2]> {
+    let expected = format!("{backend}: 1536 outputs equal those without offloading");
+    output(&format!("{backend} offload"), variables).inspect(|[said, _]| {
+        assert!(
+            said.starts_with(&expected) && said.lines().count() == 1,
+            "{said}"
+        );
+    })
+}
+
+#[test]
+fn offloading_changes_no_output() {
+    run_offloaded("host", &[]);
+    #[cfg(feature = "cuda")]
+    run_offloaded("cuda", &[]);
+    #[cfg(feature = "opencl")]
+    for settings in ["", "pinned_limit=4MiB"] {
+        run_offloaded("opencl", &[("STOWAGE_CONF", settings)]);
+    }
 }
 
 #[test]
@@ -61,7 +83,7 @@ fn opencl_matches_the_host() {
 
 #[cfg(feature = "vulkan")]
 mod vulkan {
-    use super::{output, run, skip};
+    use super::{output, run, run_offloaded, skip};
 
     /// The layer prints its findings to standard output, and the loader its layers to standard error.
     const VALIDATED: [(&str, &str); 4] = [
@@ -100,6 +122,15 @@ mod vulkan {
     #[test]
     fn it_matches_the_host_and_the_validation_layer_is_silent() {
         run("vulkan", &VALIDATED).map(check_layer);
+    }
+
+    #[test]
+    fn offloading_changes_no_output_and_the_validation_layer_is_silent() {
+        let staged = [&VALIDATED[..], &[("STOWAGE_CONF", "pinned_limit=4MiB")]].concat();
+        run_offloaded("vulkan", &staged).map(check_layer);
+        on_the_sparse_driver(|variables| {
+            _ = check_layer(run_offloaded("vulkan", variables).unwrap())
+        });
     }
 
     #[test]

@@ -1,7 +1,8 @@
-//! Serves two models under a limit that holds only one, in one process or in one each. The README
-//! says how to run it.
+//! Serves two models under a limit that holds only one, in one process or in one each, or one model
+//! under a limit that holds only part of it. The README says how to run it.
 
 mod gpt2;
+mod offloaded;
 
 use anyhow::{Context, Result, bail, ensure};
 use gpt2::{CACHE_BYTES_PER_TOKEN, Gpt2, MAX_TOKENS, VOCABULARY};
@@ -92,7 +93,7 @@ impl Model {
             cache.resize(cache_bytes(job.tokens.len()))?;
             let cache = bytemuck::cast_slice_mut(cache.as_mut_slice_while(awake)?);
             job.tokens
-                .push(model.next_token(&job.tokens[cached..], cache)?);
+                .push(gpt2::next_token(&model, &job.tokens[cached..], cache)?);
         }
         for (job, _) in self
             .running
@@ -137,6 +138,7 @@ fn main() -> Result<()> {
     let paths: Vec<_> = std::env::args().skip(1).collect();
     match &paths[..] {
         [path] => serve_in_a_group(path),
+        [option, path] if option == "--offload" => serve_offloaded(path),
         [first, second] => serve_both(first, second),
         _ => bail!("give one or two safetensors files of distilgpt2, and requests as input"),
     }
@@ -167,6 +169,35 @@ fn serve_in_a_group(path: &str) -> Result<()> {
         }
     }
     println!("{wakes} wakes");
+    Ok(())
+}
+
+/// Serves each request as it comes. Its cache takes room from the weights, which come back after it.
+fn serve_offloaded(path: &str) -> Result<()> {
+    let device = Device::new(Host::new(0))?;
+    let pool = Policy::AUTO.pool(&device)?;
+    let model = offloaded::Model::open(&pool, path)?;
+    let bytes = device.metrics().offloaded_bytes;
+    device.set_limit(Space::Device, Some(bytes * 6 / 10))?;
+    for (text, line) in std::io::stdin().lines().zip(1..) {
+        let (_, mut job) = parse(line, &text?).with_context(|| format!("line {line} is wrong"))?;
+        let mut cache = pool.growable(Request::new(cache_bytes(MAX_TOKENS)).name("cache"))?;
+        while job.tokens.len() < job.final_length {
+            let cached = cache.size() as usize / CACHE_BYTES_PER_TOKEN;
+            cache.resize(cache_bytes(job.tokens.len()))?;
+            let cache = bytemuck::cast_slice_mut(cache.as_mut_slice()?);
+            job.tokens
+                .push(gpt2::next_token(&model, &job.tokens[cached..], cache)?);
+        }
+        println!("{line} {:?}", job.tokens);
+    }
+    let [bytes, peak, uploaded] = [
+        bytes,
+        device.usage(Space::Device).peak_held_bytes,
+        device.metrics().uploaded_bytes,
+    ]
+    .map(Size);
+    eprintln!("{bytes} of weights, at most {peak} held, and {uploaded} uploaded");
     Ok(())
 }
 
