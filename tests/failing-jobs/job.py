@@ -99,7 +99,9 @@ def capturing(graph: torch.cuda.CUDAGraph) -> torch.cuda.graph:
 
 def run_here(job: Job, settings: str, change: str | None, folder: Path | None) -> Outcome:
     driver.stand_in_set_memory(ctypes.c_uint64(DEVICE_MIB * MIB))
-    if settings.startswith("pool="):
+    if change == "offload" and not settings.startswith("pool="):
+        stowage.use_torch_cuda()
+    elif settings.startswith("pool="):
         stowage.use_torch_cuda(f"{settings},retry_timeout=20ms")
     elif settings:
         torch._C._accelerator_setAllocatorSettings(settings)

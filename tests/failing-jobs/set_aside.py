@@ -8,7 +8,7 @@ from collections import deque
 
 import torch
 from job import DEVICE_MIB, MIB, Jobs, Run, capturing, empty
-from models import network
+from models import network, offloaded
 
 import stowage
 
@@ -88,7 +88,8 @@ def a_cache_is_concatenated_until_it_is_too_long(run: Run) -> None:
 
 @JOBS.add("too_much_live", growth=[])
 def three_models_are_loaded_side_by_side(run: Run) -> None:
-    _models = [network(1024, 6) for _ in range(3)]
+    load = offloaded if run.tries("offload") else network
+    _models = [load(1024, 6) for _ in range(3)]
 
 
 @JOBS.add("private_pools", recording="run")

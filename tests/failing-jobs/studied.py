@@ -4,7 +4,7 @@ import contextlib
 
 import torch
 from job import DEVICE_MIB, MIB, Jobs, Run, capturing, empty
-from models import Dense, network, train
+from models import Dense, network, offloaded, train
 
 import stowage
 
@@ -115,7 +115,8 @@ def one_forward_pass_is_too_deep(run: Run) -> None:
 
 @JOBS.add("too_much_live", growth=[])
 def the_weights_do_not_fit(run: Run) -> None:
-    Model(24, 40)
+    # Each has about 1,000 MiB of weights.
+    _model = offloaded(1024, 31) if run.tries("offload") else Model(24, 40)
 
 
 @JOBS.add("private_pools")

@@ -1,7 +1,13 @@
 //! What would help other than another allocator: a change to the job, or to what is around it.
 
 use super::diagnosis::{Cause, Diagnosis};
+use super::holders::{self, Group, Holder};
 use super::room::Limiter;
+use crate::source::is_of_pytorch;
+use stowage_trace::Trace;
+
+/// How a recording's names for offloaded weights end. Each such buffer is one upload.
+pub const OFFLOADED: &str = " (offloaded)";
 
 pub struct Change {
     /// Its name in JSON.
@@ -21,6 +27,40 @@ impl Change {
             how: "free what grows",
             saves_bytes: Some(bytes),
         }
+    }
+
+    /// Offers offloading to a job that trains nothing, and whose weights are most of what is live.
+    pub fn offload(trace: &Trace, diagnosis: &Diagnosis, holders: &[Holder]) -> Option<Self> {
+        let are_weights = |name: &str| {
+            let is_named = ["weight", "parameter"]
+                .iter()
+                .any(|word| name.to_lowercase().contains(word));
+            (is_named || trace.origin().sites_in_setup.contains(name)) && !name.ends_with(OFFLOADED)
+        };
+        let weights = (holders.iter())
+            .filter(|one| matches!(&one.group, Group::Site(name) if are_weights(name)));
+        let (bytes, buffers) = weights.fold((0, 0), |sum, one| {
+            (sum.0 + one.bytes, sum.1 + one.buffers.unwrap_or(0))
+        });
+        // Some must stay for the others to pass through.
+        let saves_bytes = bytes - bytes / buffers.max(1);
+        let excess = diagnosis
+            .needed_bytes()
+            .saturating_sub(diagnosis.room.bytes());
+        let is_trained = (0..trace.events().len()).any(|at| {
+            trace
+                .name(at)
+                .is_some_and(|name| name.ends_with("(backward pass)"))
+        });
+        let helps = saves_bytes > excess && 2 * bytes > holders::total(holders);
+        (diagnosis.cause == Cause::TooMuchLive && helps && !is_trained).then_some(Self {
+            name: "offload",
+            how: match is_of_pytorch(trace.origin()) {
+                true => "unless it is trained, stowage.offload(model) in place of model.cuda()",
+                false => "offload the weights, with stowage::Weights",
+            },
+            saves_bytes: Some(saves_bytes),
+        })
     }
 
     pub fn that_cures(diagnosis: &Diagnosis) -> Option<Self> {

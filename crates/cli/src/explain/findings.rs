@@ -1,6 +1,6 @@
 //! All that is found out about one device, as data.
 
-use super::changes::Change;
+use super::changes::{Change, OFFLOADED};
 use super::diagnosis::{Cause, Diagnosis};
 use super::growth::{self, Growth};
 use super::holders::{self, Holder};
@@ -9,6 +9,7 @@ use super::private;
 use super::remedies::{Death, MAX_LIVE_BUFFERS, Remedies, Verdict};
 use super::steps::Steps;
 use anyhow::Result;
+use stowage::Size;
 use stowage_trace::{Event, Failure, Origin, Trace};
 
 /// A dying job still allocates a little, to end a capture or to tell other ranks. One that goes on for
@@ -66,7 +67,8 @@ impl Explanation {
             .for_each(|found| found.consider_rest(outlook.rest_bytes));
         let death = diagnosis.as_ref().filter(|_| fatal.is_some());
         let change = match death {
-            Some(diagnosis) => Change::that_cures(diagnosis),
+            Some(diagnosis) => Change::that_cures(diagnosis)
+                .or_else(|| Change::offload(&trace, diagnosis, &holders)),
             None => (grown > 0).then(|| Change::free_growth(grown)),
         };
         let (trace, remedies) = match death {
@@ -83,6 +85,12 @@ impl Explanation {
         if trace.slot_count() > MAX_LIVE_BUFFERS {
             origin.notes.push(format!(
                 "No allocator was tried, since more than {MAX_LIVE_BUFFERS} buffers are live at once. `stowage fit` has no such limit."
+            ));
+        }
+        if let uploaded @ 1.. = uploaded_bytes(&trace) {
+            origin.notes.push(format!(
+                "Offloaded weights took {} of uploads. Those that count as live were resident, and would have given way.",
+                Size(uploaded)
             ));
         }
         let explanation = Self {
@@ -128,6 +136,14 @@ impl Explanation {
             .checked_sub(room)
             .filter(|_| is_hopeless && could_pack)
     }
+}
+
+fn uploaded_bytes(trace: &Trace) -> u64 {
+    let upload = |(at, event): (usize, &Event)| match *event {
+        Event::Alloc { size, .. } if trace.name(at)?.ends_with(OFFLOADED) => Some(size),
+        _ => None,
+    };
+    (trace.events().iter().enumerate().filter_map(upload)).fold(0, u64::saturating_add)
 }
 
 fn diagnose(trace: &Trace, origin: &Origin, failure: &Failure) -> Diagnosis {

@@ -24,6 +24,34 @@ fn pinned_segments(job: &mut Job) {
     }
 }
 
+/// A ring recording: 800 MiB in `buffers` with one name, and then 400 MiB that do not fit in 1,000.
+fn full_of(name: &str, buffers: u64) -> File {
+    let rows = (1..=buffers).map(|id| format!("alloc,{id},{},0,{name}\n", 800 * MIB / buffers));
+    let (rows, failed) = (String::from_iter(rows), 400 * MIB);
+    File::new(format!(
+        "op,id,bytes,stream,name\nversion,1,,,\n{rows}alloc,0,{failed},0,\n"
+    ))
+}
+
+#[test]
+fn offloading_is_offered_only_where_the_weights_are_what_must_go() {
+    const UNDER_A_LIMIT: &str = "explain job --capacity 1000MiB";
+    let remedy = |file: File| file.json(UNDER_A_LIMIT)["remedies"][0].take();
+    let offered = remedy(full_of("weights", 8));
+    assert_eq!(
+        [&offered["change"], &offered["saves_bytes"]],
+        [&json!("offload"), &json!(700 * MIB)]
+    );
+    for (name, buffers) in [("cache", 8), ("weights", 1), ("weights (offloaded)", 8)] {
+        assert_eq!(
+            remedy(full_of(name, buffers))["change"],
+            json!(null),
+            "{name}"
+        );
+    }
+    full_of("model (offloaded)", 8).assert_says(UNDER_A_LIMIT, &["took 800 MiB of uploads"]);
+}
+
 #[test]
 fn too_much_live_says_first_how_much_must_go() {
     let file = overfull().file();
