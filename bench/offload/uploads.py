@@ -77,12 +77,8 @@ def main(folders: list[str]) -> None:
         stowage.set_limit("cuda", size * percent // 100 + 4 * MIB)
         row(f"Stowage, with room for {percent}%", lambda: ours(x))
     stowage.set_limit("cuda", None)
-    times = [microseconds_for_each_layer(one, x) for one in (make_model().cuda(), ours)]
-    print(
-        "\nWith all resident, the host takes {:.0f} us for a layer without offloading, and {:.0f} with.".format(
-            *times
-        )
-    )
+    plain, resident = (microseconds_for_each_layer(one, x) for one in (make_model().cuda(), ours))
+    print(f"\nThe host takes {plain:.0f} us for a layer, and {resident:.0f} if it is offloaded.")
     assert offloaded.stats().resident_bytes == size and driver.stand_in_violations() == 0
 
 

@@ -21,7 +21,7 @@ class _Hook:
     def __init__(self, work: Callable[[Model, int], None], model: Model, unit: int) -> None:
         self._work, self._model, self._unit = work, model, unit
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def __call__(self, *_: object) -> None:
         self._work(self._model, self._unit)
 
@@ -67,11 +67,11 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.permute(order).is_contiguous() else tensor.contiguous()
 
 
-def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+def _bytes_of(tensor: torch.Tensor, may_be_counted: bool) -> torch.Tensor:
     """A compact tensor's memory, as a tensor with a storage and a count of writes of its own."""
     memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
     # Otherwise it would count against the limit of the very device that it is offloaded from.
-    if "cpu" in _torch.served and tensor.untyped_storage().resizable():
+    if may_be_counted and tensor.untyped_storage().resizable():
         return torch.frombuffer(bytearray(memory), dtype=torch.uint8)
     vars(memory)["owner"] = tensor
     return torch.frombuffer(memory, dtype=torch.uint8)
@@ -126,13 +126,14 @@ def convert(model: nn.Module, target: Any) -> tuple[Weights, Callable[[], None]]
         raise StowageError("a TorchScript module cannot be offloaded")
     if not (units := find_units(model)):
         raise StowageError("the model has no weights to offload")
+    may_be_counted = torch.device(target).type == "cpu" and "cpu" in _torch.served
     target = _use_stowage(torch.device(target))
 
     copies, shapes = {}, {}
     for number, unit in enumerate(units):
         for index, tied in enumerate(unit.weights):
             compact = _compact(tied[0].get())
-            copies[number, index] = _bytes_of(compact)
+            copies[number, index] = _bytes_of(compact, may_be_counted)
             shapes[number, index] = torch.empty_like(compact, device="meta")
     del compact
     handle = device("cuda", target.index) if target.type == "cuda" else device("host", 0)

@@ -9,7 +9,7 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import torch
 
@@ -18,6 +18,8 @@ from ._weights import Hold, Weights
 
 Operator: TypeAlias = Any
 _aten = torch.ops.aten
+# An operator that reads more units, such as a `cat` of all biases, gets copies of the rest.
+_MOST_UNITS = 2
 _WAY_OUT = "call restore() on the result of stowage.offload first"
 
 
@@ -190,46 +192,10 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         cls,
         operator: Operator,
         types: object,
-        args: Any = (),
-        kwargs: Any = None,  # noqa: ANN401
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
     ) -> object:
-        kwargs = kwargs or {}
-        if operator._schema.is_mutable:
-            for at, argument in enumerate(operator._schema.arguments):
-                if argument.alias_info and argument.alias_info.is_write:
-                    _map(_refuse_write, args[at] if at < len(args) else kwargs.get(argument.name))
-            if operator.overloadpacket in (_aten.set_, _aten.set_data):
-                _map(_refuse_write, args)
-        first = args[0] if args and isinstance(args[0], cls) else None
-        if first is not None and operator in _VIEWS:
-            shape = _shaped(first._part.copy.untyped_storage(), first)
-            return _map(lambda view: cls(first._part, view), operator(shape, *args[1:], **kwargs))
-        if first is not None and _is_copy_to_host(operator, first, kwargs):
-            first._part.check_copy()
-            return operator(first.on_host(), **kwargs)
-
-        holds: dict[tuple[Model, int, int], Hold] = {}
-        parts: dict[int, Part] = {}
-
-        def on_device(tensor: torch.Tensor) -> torch.Tensor:
-            if not isinstance(tensor, cls):
-                return tensor
-            storage = tensor._part.storage(_hold(tensor._part, holds))
-            parts[storage._cdata] = tensor._part
-            # Some operators choose their kernel by this.
-            return _shaped(storage, tensor).requires_grad_(tensor.requires_grad)
-
-        def without_memory(tensor: torch.Tensor) -> torch.Tensor:
-            part = torch._C._has_storage(tensor) and parts.get(tensor.untyped_storage()._cdata)
-            return cls(part, tensor) if part else tensor
-
-        try:
-            named = {name: _map(on_device, value) for name, value in kwargs.items()}
-            result = operator(*_map(on_device, args), **named)
-        finally:
-            for hold in holds.values():
-                hold.release()
-        return _map(without_memory, result)
+        return _dispatch(operator, args, kwargs or {})
 
     def data_ptr(self) -> int:
         """For a kernel of the model's own. The unit stays until the running module returns."""
@@ -281,8 +247,62 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
         return f"offloaded to {self.device}: {self.on_host()!r}"
 
 
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
+def _dispatch(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    # A slot already waits for the stream of each operator.
+    if operator is _aten.record_stream.default:
+        return None
+    if operator._schema.is_mutable:
+        for at, argument in enumerate(operator._schema.arguments):
+            if argument.alias_info and argument.alias_info.is_write:
+                _map(_refuse_write, args[at] if at < len(args) else kwargs.get(argument.name))
+        if operator.overloadpacket in (_aten.set_, _aten.set_data):
+            _map(_refuse_write, args)
+    if args and isinstance(first := args[0], OffloadedTensor):
+        if operator in _VIEWS:
+            views = operator(
+                _shaped(first._part.copy.untyped_storage(), first), *args[1:], **kwargs
+            )
+            return _map(lambda view: OffloadedTensor(first._part, view), views)
+        if _is_copy_to_host(operator, first, kwargs):
+            first._part.check_copy()
+            return operator(first.on_host(), **kwargs)
+    return _run(operator, args, kwargs)
+
+
+def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    holds: dict[tuple[Model, int, int], Hold] = {}
+    parts: dict[int, Part] = {}
+
+    def on_device(tensor: torch.Tensor) -> torch.Tensor:
+        if not isinstance(tensor, OffloadedTensor):
+            return tensor
+        part = tensor._part
+        if len(holds) >= _MOST_UNITS and (part.model, part.unit, part.model.stream()) not in holds:
+            real = _run(_aten.clone.default, (tensor,), {})
+        else:
+            storage = part.storage(_hold(part, holds))
+            real, parts[storage._cdata] = _shaped(storage, tensor), part
+        # Some operators choose their kernel by this.
+        return cast(torch.Tensor, real).requires_grad_(tensor.requires_grad)
+
+    def without_memory(tensor: torch.Tensor) -> torch.Tensor:
+        # A sparse tensor may have been made over the weight's memory.
+        if not torch._C._has_storage(tensor):
+            return tensor.clone()
+        part = parts.get(tensor.untyped_storage()._cdata)
+        return OffloadedTensor(part, tensor) if part else tensor
+
+    try:
+        named = {name: _map(on_device, value) for name, value in kwargs.items()}
+        return _map(without_memory, operator(*_map(on_device, args), **named))
+    finally:
+        for hold in holds.values():
+            hold.release()
+
+
 def refuse_training(tensor: OffloadedTensor) -> OffloadedTensor:
-    """The weight keeps `requires_grad`, so that a backward pass reaches it and can say what is wrong."""
+    """The weight keeps `requires_grad`, so that a backward pass reaches it and is told why not."""
     path, wanted = tensor._part.path, tensor.requires_grad
 
     def refuse(_: object) -> NoReturn:

@@ -48,6 +48,8 @@ def is_weight(attribute: Attribute) -> bool:
     tensor, module = attribute.get(), attribute.module
     if attribute.name in module._buffers:
         is_saved = attribute.name not in module._non_persistent_buffers_set
+        # A norm's kernel writes its statistics without saying so.
+        is_saved &= not isinstance(module, nn.modules.batchnorm._NormBase)
         if not is_saved or tensor.numel() * tensor.element_size() < _SMALLEST_BUFFER:
             return False
     is_dense = tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_nested

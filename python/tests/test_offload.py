@@ -122,8 +122,21 @@ def test_weights_are_right_wherever_they_are_read(mode: Callable[[], Any]) -> No
             assert (
                 view.tolist() == view.detach().numpy().tolist() == block.linear.weight[7].tolist()
             )
+        biases = [torch.cat([block.linear.bias for block in one.blocks]) for one in (model, twin)]
+        assert torch.equal(*biases)
+        values, indices = model.blocks[0].linear.bias, torch.arange(512)[None]
+        sparse = torch.sparse_coo_tensor(indices, values, check_invariants=True)
+        offloaded.trim()
+        assert torch.equal(sparse.to_dense(), twin.blocks[0].linear.bias)
     assert model.head.weight is model.words.weight
     assert isinstance(model.scale, nn.Parameter)
+
+
+def test_a_compiled_model_gives_the_same_outputs() -> None:
+    twin, model, _ = tangled()
+    with torch.no_grad():
+        compiled = torch.compile(model, backend="aot_eager")
+        assert all(torch.equal(compiled(TOKENS), twin(TOKENS)) for _ in range(2))
 
 
 def test_small_buffers_can_be_written() -> None:

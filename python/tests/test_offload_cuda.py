@@ -96,10 +96,13 @@ def test_steady_passes_on_a_stalled_stream_neither_wait_nor_map(is_default_strea
 
 
 def test_a_graph_covers_a_pass_and_the_weights_give_way_again_after_it() -> None:
-    model, offloaded, output = warm()
+    model, _, output = warm()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         model(output)
+        # The weights have filled the room, and cannot give way now.
+        scratch = [torch.empty(MIB, dtype=torch.uint8, device="cuda") for _ in range(3)]
+    del scratch
     for is_stalled in (False, True):
         before = driver.stand_in_uploaded_bytes()
         stall(torch.cuda.current_stream(), is_stalled)
@@ -107,15 +110,13 @@ def test_a_graph_covers_a_pass_and_the_weights_give_way_again_after_it() -> None
         graph.replay()
         stall(torch.cuda.current_stream(), False)
         torch.cuda.synchronize()
-        assert driver.stand_in_uploaded_bytes() - before == 2 * 16 * MIB
+        assert driver.stand_in_uploaded_bytes() - before == 2 * 20 * MIB
         check(output)
         model(output)
         check(output)
     with pytest.raises(torch.OutOfMemoryError, match="weights: .* resident, of 36 MiB"):
         torch.empty(20 * MIB, dtype=torch.uint8, device="cuda")
     del graph
-    if not hasattr(torch.cuda.CUDAGraph, "get_currently_capturing_graph"):
-        offloaded.forget_graphs()
     large = torch.empty(20 * MIB, dtype=torch.uint8, device="cuda")
     model(output)
     check(output)

@@ -42,8 +42,7 @@ fn steady(shape: &Shape, room: u64, ratio: f64) -> Result<f64> {
 /// step, and once all at once. Returns the time of all passes over the sum of their bounds, and the
 /// same for the worst pass that does not follow the sudden fall at once: that one must
 /// upload all that comes back.
-fn beside_a_cache(shape: &Shape, ratio: f64) -> Result<[f64; 2]> {
-    const STEPS: u64 = 50;
+fn beside_a_cache(shape: &Shape, ratio: f64, steps: u64) -> Result<[f64; 2]> {
     let (limit, most) = (shape.bytes() * 3 / 4, shape.bytes() / 2);
     let engine = Engine::new(shape, limit, ratio)?;
     let mut cache = engine
@@ -51,20 +50,20 @@ fn beside_a_cache(shape: &Shape, ratio: f64) -> Result<[f64; 2]> {
         .growable(Request::new(most).stream(&engine.stream))?;
     (0..WARM_UP).try_for_each(|_| engine.pass())?;
     let (mut total, mut bounds, mut worst) = (0.0, 0.0, 0.0f64);
-    let steps = (0..STEPS)
-        .chain((0..=STEPS).rev())
-        .chain(1..=STEPS)
+    let sizes = (0..steps)
+        .chain((0..=steps).rev())
+        .chain(1..=steps)
         .chain([0; 10]);
-    for (pass, step) in (0..).zip(steps) {
+    for (pass, step) in (0..).zip(sizes) {
         let (start, token) = (engine.timed.now(), shape.cache_bytes_per_token);
-        cache.resize(most * step / STEPS / token * token)?;
+        cache.resize(most * step / steps / token * token)?;
         engine.pass()?;
         let (time, bound) = (
             engine.timed.now() - start,
             shape.bound(limit - cache.size(), ratio),
         );
         (total, bounds) = (total + time, bounds + bound);
-        if pass != 3 * STEPS + 1 {
+        if pass != 3 * steps + 1 {
             worst = worst.max(time / bound);
         }
     }
@@ -117,20 +116,27 @@ fn main() -> Result<()> {
             row(&start("first layers resident"), of(peers::first_resident));
         }
     }
-    header("| Model | Beside a cache that grows and shrinks |");
+    header("| Model | A cache changes in each pass by | Figure |");
     for shape in &Shape::all() {
-        let runs: Vec<_> = (ratios(shape, shape.bytes() * 3 / 4)
-            .map(|ratio| beside_a_cache(shape, ratio)))
-        .collect::<Result<_>>()?;
-        let all = row(
-            &format!("| {} | all passes |", shape.name),
-            runs.iter().map(|run| run[0]),
-        );
-        row(
-            &format!("| {} | the worst pass |", shape.name),
-            runs.iter().map(|run| run[1]),
-        );
-        worst_changing = worst_changing.max(all);
+        for steps in [500, 50] {
+            let run = |ratio| beside_a_cache(shape, ratio, steps);
+            let runs: Vec<_> =
+                (ratios(shape, shape.bytes() * 3 / 4).map(run)).collect::<Result<_>>()?;
+            let start = format!(
+                "| {} | {}% of the weights |",
+                shape.name,
+                50.0 / steps as f64
+            );
+            let all = row(
+                &format!("{start} all passes |"),
+                runs.iter().map(|run| run[0]),
+            );
+            row(
+                &format!("{start} the worst pass |"),
+                runs.iter().map(|run| run[1]),
+            );
+            worst_changing = worst_changing.max(all);
+        }
     }
     println!(
         "\nAt worst {worst_steady:.3} in a steady pass (target 1.15), and {worst_changing:.3} beside the cache (target 1.2)."
@@ -150,6 +156,6 @@ fn the_smaller_model_is_near_the_bound_where_that_is_hardest() {
         let figure = steady(shape, room, shape.hardest_ratio(room)).unwrap();
         assert!((0.99..=1.15).contains(&figure), "{figure} with {percent}%");
     }
-    let [all, _] = beside_a_cache(shape, 4.0).unwrap();
+    let [all, _] = beside_a_cache(shape, 4.0, 50).unwrap();
     assert!((0.99..=1.2).contains(&all), "{all}");
 }

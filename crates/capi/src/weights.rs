@@ -186,7 +186,8 @@ pub extern "C" fn stowage_weights_pin(
 /// that read it on that stream, and then release `*held`.
 ///
 /// If the stream is being captured, the uploads become part of the graph, and the weights keep their
-/// present memory until stowage_weights_forget_graphs.
+/// present memory until stowage_weights_forget_graphs. No unit may be held at a launch of that graph,
+/// and no other use of the weights may overlap it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stowage_weights_acquire(
     weights: Option<&StowageWeights>,

@@ -215,21 +215,34 @@ impl Frames {
         Ok(())
     }
 
+    /// Makes a slot its holder's own frame, if no other chunk has it and it is no larger than that.
+    pub fn make_own(&mut self, id @ (stripe, _): FrameId, unit: usize) {
+        let own = (stripe, Place::Own(unit));
+        if self.homes_of(id).eq([unit])
+            && self.all[&id].size == self.chunks[unit][stripe]
+            && !self.all.contains_key(&own)
+            && let Some(frame) = self.all.remove(&id)
+        {
+            self.all.insert(own, frame);
+            self.homes[unit].places[stripe] = Some(own.1);
+        }
+    }
+
     fn homes_of(&self, (stripe, place): FrameId) -> impl Iterator<Item = usize> {
         (0..self.homes.len())
             .filter(move |&unit| self.homes[unit].places.get(stripe) == Some(&Some(place)))
     }
 
-    /// Takes a chunk's frame away from it, and says whether its work had finished within `patience`.
+    /// Takes a chunk's frame away from it, and says whether its work had finished, as it must have.
     /// A frame that no other home has goes with it.
-    pub fn detach(&mut self, unit: usize, stripe: usize, patience: Duration) -> bool {
+    pub fn detach(&mut self, unit: usize, stripe: usize) -> bool {
         let Some(id) = self.homes[unit].places[stripe].map(|place| (stripe, place)) else {
             return true;
         };
         if let Some(addresses) = &self.homes[unit].addresses {
             let (offset, size) = (self.bytes_of(unit, stripe).start, self.all[&id].size);
-            let is_idle =
-                self.account.may_release() && self.have_passed(&self.homes[unit].busy, patience);
+            let is_idle = self.account.may_release()
+                && self.have_passed(&self.homes[unit].busy, Duration::ZERO);
             // SAFETY: the frame is a whole range here, and no work will touch these addresses.
             if !is_idle || unsafe { addresses.unmap(offset, size) }.is_err() {
                 return false;
@@ -286,13 +299,17 @@ impl Frames {
         pool.observe_alloc(observed_id, size, self.observed_stream(), name);
     }
 
-    /// Forgets what a frame holds.
+    /// Takes a frame from its holder.
     pub fn vacate(&mut self, id: FrameId) {
-        let Some(frame) = self.all.get_mut(&id) else {
-            return;
-        };
-        frame.holder = None;
-        if let Some((observed_id, size)) = frame.loaded.take() {
+        self.unload(id);
+        self.all.entry(id).and_modify(|frame| frame.holder = None);
+    }
+
+    /// Forgets that a frame's holder has been uploaded.
+    pub fn unload(&mut self, id: FrameId) {
+        if let Some((observed_id, size)) =
+            self.all.get_mut(&id).and_then(|frame| frame.loaded.take())
+        {
             self.counts.resident_bytes.fetch_sub(size, Relaxed);
             self.observed
                 .0

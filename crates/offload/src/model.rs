@@ -72,7 +72,9 @@ impl Model {
         let last = self.last_use.swap(now, Relaxed);
         let (progress, occasion) = self.with(|residency| {
             // A thread that keeps the mutex busy must not starve those who wait for room.
-            if let owed @ 1.. = self.owed_bytes.load(Relaxed) {
+            if let owed @ 1.. = self.owed_bytes.load(Relaxed)
+                && !is_captured
+            {
                 self.give_way(residency, owed, Duration::ZERO);
             }
             let progress = residency.order.note(unit);

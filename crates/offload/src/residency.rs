@@ -125,9 +125,24 @@ impl Residency {
 
     /// Returns the bytes that streams kept for longer than `patience`.
     fn release_surplus(&mut self, patience: Duration) -> u64 {
+        if self.can_change() {
+            self.keep_last_holders();
+        }
         let frames = self.frames.all.keys().copied();
         let surplus = Vec::from_iter(frames.filter(|&id| self.is_surplus(id)));
         self.release(surplus, 0, patience)
+    }
+
+    /// The last chunk in a surplus slot keeps it as its own, which spares an upload.
+    fn keep_last_holders(&mut self) {
+        for id @ (stripe, _) in Vec::from_iter(self.frames.all.keys().copied().filter(is_slot)) {
+            if let Some(unit) = self.frames.all[&id].holder
+                && self.is_surplus(id)
+                && self.plan.place(unit, stripe) == Place::Own(unit)
+            {
+                self.frames.make_own(id, unit);
+            }
+        }
     }
 
     /// Releases those of the frames that are not in use, until `target` is held or about to be.
@@ -241,7 +256,13 @@ impl Residency {
             if self.is_free(id) {
                 return self.frames.assign(id, unit);
             }
-            if self.has_graphs || !self.frames.detach(unit, stripe, Duration::MAX) {
+            if self.can_change() {
+                let (busy, device) = (&self.frames.homes[unit].busy, &self.frames.account.device);
+                self.check_submitted(busy, device.retry_timeout())?;
+                let timelines = &self.frames.account.core().timelines;
+                busy.iter().try_for_each(|&mark| timelines.finish(mark))?;
+            }
+            if self.has_graphs || !self.frames.detach(unit, stripe) {
                 return Err(Error::invalid(format!(
                     "unit {unit} shares a slot with one that is in use, and a graph keeps it from moving; release that one first"
                 )));
@@ -295,7 +316,7 @@ impl Residency {
             return Ok(false);
         }
         let is_elsewhere = self.frames.homes[unit].places[stripe].is_some_and(|now| now != place);
-        if is_elsewhere && (self.has_graphs || !self.frames.detach(unit, stripe, Duration::ZERO)) {
+        if is_elsewhere && (self.has_graphs || !self.frames.detach(unit, stripe)) {
             return Ok(false);
         }
         if self.frames.all.contains_key(&id) {
@@ -322,13 +343,16 @@ impl Residency {
 
     fn load_for(&mut self, unit: usize, stream: &Stream) -> Result<()> {
         // Only the engine's own stream is known to come after the launches of its graphs.
-        let on = if self.has_graphs {
-            stream
-        } else {
-            &self.uploader.stream
-        }
-        .clone();
-        self.load(unit, &self.unloaded(unit), &on)?;
+        let on = match self.has_graphs {
+            true => stream.clone(),
+            false => self.uploader.stream.clone(),
+        };
+        self.load(
+            unit,
+            &self.unloaded(unit),
+            &on,
+            stream.device().retry_timeout(),
+        )?;
         let UnitState {
             upload, ordered, ..
         } = &mut self.units[unit];
@@ -341,8 +365,28 @@ impl Residency {
         Ok(())
     }
 
-    /// Uploads a unit's chunks to some of its frames, after all earlier work on those.
-    fn load(&mut self, unit: usize, frames: &[FrameId], on: &Stream) -> Result<()> {
+    /// Waiting for work that this very thread has yet to submit would never end.
+    fn check_submitted(&self, marks: &[Mark], patience: Duration) -> Result<()> {
+        let timelines = &self.frames.account.core().timelines;
+        for &mark in marks {
+            if !timelines.is_submitted(mark)? && !timelines.all_pass(&[mark], patience) {
+                return Err(Error::invalid(
+                    "a slot is still needed by work that may not have been submitted; submit each unit's work before acquiring the next",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Uploads a unit's chunks to some of its frames, after all earlier work on those. `patience` is
+    /// for work that has not been submitted.
+    fn load(
+        &mut self,
+        unit: usize,
+        frames: &[FrameId],
+        on: &Stream,
+        patience: Duration,
+    ) -> Result<()> {
         if frames.is_empty() {
             return Ok(());
         }
@@ -352,6 +396,7 @@ impl Residency {
         earlier.retain(|mark| mark.position().0 != on.id());
         earlier.sort_by_key(|mark| (mark.position().0, std::cmp::Reverse(mark.position().1)));
         earlier.dedup_by_key(|mark| mark.position().0);
+        self.check_submitted(&earlier, patience)?;
         on.order_after_marks(&earlier)?;
         let uploaded = frames.iter().try_for_each(|&id| {
             if let Some(job) = self.frames.job(unit, id.0) {
@@ -395,7 +440,7 @@ impl Residency {
             }
             let unloaded = self.unloaded(unit);
             let can_load = unloaded.is_empty() || self.uploader.is_pinned(unit);
-            if !can_load || self.load(unit, &unloaded, &on).is_err() || !is_whole {
+            if !can_load || self.load(unit, &unloaded, &on, Duration::ZERO).is_err() || !is_whole {
                 return;
             }
         }
@@ -421,7 +466,7 @@ impl Residency {
                 .try_for_each(|&mark| timelines.finish(mark))?;
             slot.busy.clear();
         }
-        self.vacate_slots();
+        self.forget_slots(true);
         (self.capture, self.has_graphs) = (Some(Capture::begin(stream)?), true);
         Ok(())
     }
@@ -432,21 +477,27 @@ impl Residency {
             let message = "the weights are being captured into a graph on another stream";
             return Err(Error::invalid(message));
         }
-        self.capture = None;
-        self.vacate_slots();
+        let was_captured = self.capture.take().is_some();
+        self.forget_slots(was_captured);
         Ok(())
     }
 
-    fn vacate_slots(&mut self) {
-        let frames = self.frames.all.keys().copied();
-        let slots = Vec::from_iter(frames.filter(|&id| is_slot(&id) && self.is_free(id)));
-        slots.into_iter().for_each(|id| self.frames.vacate(id));
+    /// With `even_held`, a unit that is held across the edge of a capture is uploaded again if it
+    /// is acquired on the other side.
+    fn forget_slots(&mut self, even_held: bool) {
+        for id in Vec::from_iter(self.frames.all.keys().copied().filter(is_slot)) {
+            if self.is_free(id) {
+                self.frames.vacate(id);
+            } else if even_held {
+                self.frames.unload(id);
+            }
+        }
     }
 
     /// Uploads what will stay at once, and has the graph upload the rest at each launch.
     fn load_in_graph(&mut self, unit: usize) -> Result<()> {
         let (slots, own): (Vec<_>, Vec<_>) = self.unloaded(unit).into_iter().partition(is_slot);
-        self.load(unit, &own, &self.uploader.stream.clone())?;
+        self.load(unit, &own, &self.uploader.stream.clone(), Duration::ZERO)?;
         let timelines = &self.frames.account.core().timelines;
         (self.units[unit].upload).map_or(Ok(()), |mark| timelines.finish(mark))?;
         self.units[unit].upload = None;

@@ -168,8 +168,8 @@ impl Uploader {
         if !device.has_transfers() {
             return Ok(());
         }
-        // SAFETY: the caller's promise.
         let run = |transfer: Transfer<'_>| {
+            // SAFETY: the caller's promise.
             stream.enqueue(|native| unsafe { transfer_on(device, native, transfer) })
         };
         for (source, bytes, offset) in self.overlaps(job) {

@@ -89,7 +89,8 @@ impl Weights {
     /// memory has first to be found. That waits and fails as [`Pool::allocate`](stowage_pool::Pool::allocate) does.
     ///
     /// If the stream is being captured into a graph, the uploads become part of that, and the
-    /// weights keep their present memory until [`forget_graphs`](Self::forget_graphs).
+    /// weights keep their present memory until [`forget_graphs`](Self::forget_graphs). A launch of
+    /// that graph overwrites the slots, so no unit may be held then, and no other use may overlap it.
     pub fn acquire(&self, unit: usize, stream: &Stream) -> Result<Unit> {
         let (model, account) = (&*self.0.model, &self.0.model.account);
         let (ranges, order) = (

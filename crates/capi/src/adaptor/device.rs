@@ -44,6 +44,7 @@ pub extern "C" fn stowage_adaptor_capture_begin(
                 source.pool.trim_without_waiting()?;
             }
         }
+        stream.inspect(|_| device.pool.device().offload_for_capture());
         let stream = match stream {
             Some(stream) => stream.0.clone(),
             None => device.pool.device().default_stream()?,

@@ -94,10 +94,13 @@ impl<'a, R: Requester> Search<'a, R> {
             wait.nap(false, false);
         }
         self.first_attempts()?;
-        self.offload(wait.time_left())?;
         wait.end_try();
         wait.note_live_bytes(self.rivals_live_bytes());
         self.ask_neighbours(&mut wait, false)?;
+        if wait.begin_try() {
+            self.offload(wait.time_left())?;
+            wait.end_try();
+        }
         let may_call_back = !callbacks::is_in_callback();
         let on_pressure = self.account.device.0.callbacks.on_pressure();
         if let Some(callback) = on_pressure.filter(|_| may_call_back) {

@@ -180,6 +180,13 @@ impl Timelines {
         })
     }
 
+    /// Whether the work before a mark is sure to end. That of an engine which has yet to submit it is not.
+    pub fn is_submitted(&self, mark: Mark) -> Result<bool> {
+        let is_submitted =
+            |(_, fence): (_, Fence)| self.connection.calls.is_submitted(&*fence.native);
+        Ok(self.unpassed_fence(mark)?.is_none_or(is_submitted))
+    }
+
     pub fn get(&self, stream: StreamId) -> Option<Arc<Timeline>> {
         self.streams.lock().get(&stream).cloned()
     }

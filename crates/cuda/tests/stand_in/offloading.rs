@@ -85,9 +85,18 @@ impl Engine<'_> {
 
     /// Returns the executable graph.
     fn capture(&self, is_announced: bool) -> stowage_core::Result<Handle> {
+        self.capture_after(is_announced, || ())
+    }
+
+    fn capture_after(
+        &self,
+        is_announced: bool,
+        first: impl FnOnce(),
+    ) -> stowage_core::Result<Handle> {
         let _guard = is_announced.then(|| self.stream.guard_capture().unwrap());
         let (mut graph, mut executable): (Handle, Handle) = (null_mut(), null_mut());
         cu!(self.driver, cuStreamBeginCapture_v2(self.raw(), 0u32));
+        first();
         let queued = self.queue_pass();
         cu!(self.driver, cuStreamEndCapture(self.raw(), &raw mut graph));
         if queued.is_ok() {
@@ -175,4 +184,20 @@ fn graphs_cover_a_whole_pass_and_take_turns_with_eager_ones() {
             engine.passes(2);
         });
     }
+}
+
+#[test]
+fn a_unit_that_is_held_as_a_capture_begins_is_uploaded_by_the_graph_too() {
+    with_engine(None, |engine| {
+        engine.passes(2);
+        let held = engine.weights.acquire(0, &engine.stream).unwrap();
+        let graph = engine.capture_after(true, || {
+            let again = engine.weights.acquire(0, &engine.stream);
+            drop((again, held));
+        });
+        let graph = graph.unwrap();
+        (0..2).for_each(|_| cu!(engine.driver, cuGraphLaunch(graph, engine.raw())));
+        engine.check();
+        cu!(engine.driver, cuGraphExecDestroy(graph));
+    });
 }
