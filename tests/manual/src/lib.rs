@@ -5,6 +5,8 @@
 mod cuda {}
 #[doc = include_str!("../../../docs/memory-problems.md")]
 mod memory_problems {}
+#[doc = include_str!("../../../docs/offloading.md")]
+mod offloading {}
 #[doc = include_str!("../../../docs/opencl.md")]
 mod opencl {}
 #[doc = include_str!("../../../docs/planning.md")]
