@@ -176,4 +176,5 @@ def test_a_graph_keeps_the_pinned_tensors_that_were_made_in_it() -> None:
         target.copy_(torch.ones(1024).pin_memory(), non_blocking=True)
     others = [torch.zeros(1024).pin_memory() for _ in range(4)]
     graph.replay()
-    assert target.tolist() == [1] * 1024 and len(others) == 4
+    assert target.tolist() == [1] * 1024
+    del others

@@ -157,9 +157,14 @@ impl Queue {
         });
     }
 
+    /// Stalls the stream as an engine does that has yet to submit its work, and so might never.
+    pub fn withhold(&self) {
+        self.change(|stream| (stream.permits, stream.unsubmitted) = (Some(0), true));
+    }
+
     /// Lets the stream run freely again.
     pub fn resume(&self) {
-        self.change(|stream| stream.permits = None);
+        self.change(|stream| (stream.permits, stream.unsubmitted) = (None, false));
     }
 
     /// Begins or ends a graph capture, in which fences and releases are violations.

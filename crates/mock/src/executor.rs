@@ -147,6 +147,11 @@ unsafe impl Executor for Mock {
         Ok(!pending(&mut state))
     }
 
+    fn is_submitted(&self, fence: &MockFence) -> bool {
+        let state = self.shared.state.lock();
+        (state.queues.streams.get(&fence.stream)).is_none_or(|stream| !stream.unsubmitted)
+    }
+
     fn order_after(&self, stream: &MockStream, fence: &MockFence) -> Result<()> {
         self.shared.update(|state| {
             state.enqueue(

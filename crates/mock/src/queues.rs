@@ -54,6 +54,7 @@ pub struct Stream {
     pub permits: Option<u64>,
     pub after: Clock,
     pub capturing: bool,
+    pub unsubmitted: bool,
     pub destroyed: bool,
 }
 

@@ -190,3 +190,19 @@ fn a_slot_waits_for_a_further_stream_that_has_read_it() {
         assert!(found == bytes_of(0, UNIT));
     });
 }
+
+#[test]
+fn a_slot_that_waits_for_unsubmitted_work_is_an_error_until_that_is_submitted() {
+    on_each_mock(2 * UNIT, |rig| {
+        let (weights, mut outputs) = (rig.model("model", &[UNIT; 6]), Outputs::default());
+        rig.passes(&weights, 2);
+        let queue = rig.mock.as_ref().unwrap().queue(&rig.stream).unwrap();
+        queue.withhold();
+        rig.queue(&weights, 0..2, &rig.stream, &mut outputs);
+        let error = weights.acquire(2, &rig.stream).unwrap_err();
+        assert!(error.to_string().contains("submit each unit"), "{error}");
+        queue.resume();
+        rig.queue(&weights, 2..6, &rig.stream, &mut outputs);
+        outputs.check(&rig.stream);
+    });
+}
