@@ -27,6 +27,9 @@
 // Gives a part of one ordinary driver allocation, for a library that cannot use mapped pages.
 #define STOWAGE_UNMAPPED 16
 
+// A flag of stowage_weights_create: no unit is pinned until stowage_weights_pin.
+#define STOWAGE_WEIGHTS_UNPINNED 1
+
 // The result of a call. Later versions may add failures.
 typedef enum StowageStatus {
   // The call succeeded.
@@ -74,6 +77,13 @@ typedef struct StowageGrowable StowageGrowable;
 // Another process's buffer, open in this one.
 typedef struct StowageImport StowageImport;
 
+// A unit that stays on the device until stowage_weights_release.
+typedef struct StowageUnit StowageUnit;
+
+// A model's read-only weights, which have a copy outside the device. As many stay on the device as
+// it has room for, and they give way to any request that needs that room.
+typedef struct StowageWeights StowageWeights;
+
 // A request with options. Zero is the default of each.
 typedef struct StowageRequest {
   // Set this to sizeof(StowageRequest).
@@ -116,7 +126,44 @@ typedef struct StowageStats {
   uint64_t limit_bytes;
   // The foreign and repeated frees so far.
   uint64_t refused_frees;
+  // The bytes of all offloaded weights of the whole device. The figures above leave them out.
+  uint64_t offloaded_bytes;
+  // The part of those that is on the device now.
+  uint64_t resident_bytes;
+  // The bytes of offloaded weights that have been copied to the device.
+  uint64_t uploaded_bytes;
 } StowageStats;
+
+// One weight, and where its copy lies.
+typedef struct StowageWeightPart {
+  // Its unit: 0 for the first part, and then that of the part before it or the next.
+  size_t unit;
+  // Its bytes.
+  size_t size;
+  // Ordinary memory, or NULL. It stays valid and unchanged until the weights are destroyed, or
+  // until stowage_weights_pin has given a copy of its unit.
+  const void *data;
+  // Otherwise the file that has it.
+  const char *path;
+  // Where it starts in that file.
+  uint64_t offset;
+} StowageWeightPart;
+
+// The counters of one model's weights. Later versions may add fields at the end.
+typedef struct StowageWeightsStats {
+  // Set this to sizeof(StowageWeightsStats) before the call.
+  size_t struct_size;
+  // The bytes of all units.
+  uint64_t bytes;
+  // The part of those that is on the device now.
+  uint64_t resident_bytes;
+  // The device memory that is held for them.
+  uint64_t held_bytes;
+  // The pinned memory that is held for them.
+  uint64_t pinned_bytes;
+  // The bytes copied to the device so far. A graph's uploads count once, at its capture.
+  uint64_t uploaded_bytes;
+} StowageWeightsStats;
 
 #ifdef __cplusplus
 extern "C" {
@@ -334,6 +381,61 @@ enum StowageStatus stowage_reset_peaks(const struct StowageDevice *device);
 // The message of this thread's last failed call, with the whole report if memory ran out. It is
 // never null, and lasts until the thread's next failure or its end.
 const char *stowage_last_error(void);
+
+// Makes weights of `count` parts, grouped in units such as layers. They take no device memory until
+// they are used. Unless `flags` says otherwise, units in ordinary memory are copied to pinned memory
+// as far as there is room. A file that changes afterwards is an error when it is next read.
+enum StowageStatus stowage_weights_create(const struct StowageDevice *device,
+                                          const char *name,
+                                          const struct StowageWeightPart *parts,
+                                          size_t count,
+                                          uint64_t flags,
+                                          struct StowageWeights **weights);
+
+// Where the unit's part number `part` starts in it. That is a multiple of the device's alignment.
+enum StowageStatus stowage_weights_offset(const struct StowageWeights *weights,
+                                          size_t unit,
+                                          size_t part,
+                                          size_t *offset);
+
+// Copies a unit to pinned memory, unless it is there. `*copy` is then that memory, which is read-only
+// and lasts as long as the weights. It is NULL if there is no room, and on the host.
+enum StowageStatus stowage_weights_pin(const struct StowageWeights *weights,
+                                       size_t unit,
+                                       const void **copy);
+
+// Gets a unit for later work on `stream`, and starts the uploads of those that are likely to follow.
+// `*address` is where it starts. With virtual memory that is the same every time. Queue the kernels
+// that read it on that stream, and then release `*held`.
+//
+// If the stream is being captured, the uploads become part of the graph, and the weights keep their
+// present memory until stowage_weights_forget_graphs. No unit may be held at a launch of that graph,
+// and no other use of the weights may overlap it.
+enum StowageStatus stowage_weights_acquire(const struct StowageWeights *weights,
+                                           size_t unit,
+                                           void *stream,
+                                           const void **address,
+                                           struct StowageUnit **held);
+
+// Lets a unit leave the device, once the work that is queued on its stream has finished. It does not
+// wait. NULL is ignored.
+enum StowageStatus stowage_weights_release(struct StowageUnit *held);
+
+// Gives device memory back until at most `target` bytes are held, apart from what units in use and
+// graphs keep. Later passes take it again.
+enum StowageStatus stowage_weights_trim(const struct StowageWeights *weights, uint64_t target);
+
+// Says that no graph which has captured these weights will be launched again, so that they can give
+// way once more. It waits for the device.
+enum StowageStatus stowage_weights_forget_graphs(const struct StowageWeights *weights);
+
+// Reads the counters.
+enum StowageStatus stowage_weights_stats(const struct StowageWeights *weights,
+                                         struct StowageWeightsStats *stats);
+
+// Ends the weights. Their memory goes once every unit has been released and its work has finished.
+// No part's `data` is read afterwards. NULL is ignored.
+enum StowageStatus stowage_weights_destroy(struct StowageWeights *weights);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -162,6 +162,18 @@ StowageStatus stowage_adaptor_spans(const StowageDevice *device,
 StowageStatus stowage_adaptor_observe(const StowageDevice *device,
                                       void (*observer)(struct StowageAdaptorChange));
 
+// The host may write the buffer at once. So call stowage_adaptor_free only when no work uses it.
+StowageStatus stowage_adaptor_pinned_allocate(const StowageDevice *device,
+                                              size_t size,
+                                              struct StowageAdaptorBuffer *buffer,
+                                              void **address);
+
+// What those buffers hold from the driver, with the idle memory between them.
+uint64_t stowage_adaptor_pinned_held_bytes(const StowageDevice *device);
+
+// Gives that idle memory back.
+StowageStatus stowage_adaptor_pinned_trim(const StowageDevice *device);
+
 // Makes an allocation of the driver, which no stream has touched, in the thread's budget. It
 // works during a graph's capture.
 StowageStatus stowage_adaptor_segment_allocate(const StowageDevice *device,

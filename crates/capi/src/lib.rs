@@ -25,6 +25,7 @@ mod source;
 mod stats;
 mod status;
 mod streams;
+mod weights;
 
 pub use admission::*;
 pub use blocks::*;
@@ -37,3 +38,4 @@ pub use memory::*;
 pub use sleep::*;
 pub use stats::*;
 pub use status::{StowageStatus, stowage_last_error};
+pub use weights::*;

@@ -79,6 +79,7 @@ pub use stowage_core::{
 #[doc(inline)]
 pub use stowage_cuda as cuda;
 pub use stowage_host::{Dry, Host, Lagging};
+pub use stowage_offload::{Source, Unit, WeightFile, Weights, WeightsBuilder, WeightsStats};
 #[cfg(feature = "opencl")]
 #[doc(inline)]
 pub use stowage_opencl as opencl;

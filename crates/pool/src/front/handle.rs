@@ -98,7 +98,7 @@ impl Pool {
     pub fn reset_peaks(&self) {
         self.shared.ledger().reset_peak();
         let peaks = &self.shared.peaks;
-        peaks.restart(self.shared.all_counts(), Some(&peaks.ever));
+        peaks.restart(self.shared.all_counts(), &peaks.ever);
         (self.shared.growables_if_any()).inspect(|memory| memory.reset_peaks());
     }
 

@@ -23,7 +23,9 @@ pub(super) fn start(pool: &Arc<Shared>, period: Duration) {
         if pool.account().core().connection.is_cut_off() {
             return None;
         }
-        let peak = pool.peaks.restart(pool.all_counts(), None);
+        let peak = pool
+            .peaks
+            .restart(pool.all_counts(), &pool.peaks.since_timer);
         let now = pool.activity().allocations;
         let is_busy = std::mem::replace(&mut allocations, now) != now;
         let target = peak + peak / MARGIN * u64::from(is_busy);

@@ -12,6 +12,12 @@ use stowage_core::Lock;
 pub(super) struct Peaks {
     pub ever: AtomicU64,
     pub since_trim: AtomicU64,
+    /// Since the idle timer's last look.
+    pub since_timer: AtomicU64,
+    /// Since offloaded weights last asked for what the pool does not need.
+    pub since_asked: AtomicU64,
+    /// The peak that the pool's memory was taken for, less what it has given those weights since.
+    pub provided_for: AtomicU64,
     /// The peak since the last [`restart`](Self::restart), which the ceilings add up to.
     recent: Lock<u64>,
 }
@@ -27,7 +33,12 @@ impl Peaks {
         let recent = &mut *self.recent.lock();
         let live: u64 = all.clone().map(Counts::live_bytes).sum();
         *recent = live.min(held).max(*recent);
-        for peak in [&self.ever, &self.since_trim] {
+        for peak in [
+            &self.ever,
+            &self.since_trim,
+            &self.since_timer,
+            &self.since_asked,
+        ] {
             peak.store(peak.load(Relaxed).max(*recent), Relaxed);
         }
         // The arena that has run out gets half of the room, and the rest is shared equally.
@@ -42,15 +53,15 @@ impl Peaks {
         }
     }
 
-    /// Starts the recent peak again from what is live, and `other` with it. Returns the old one.
-    pub fn restart<'a>(&self, all: impl AllCounts<'a>, other: Option<&AtomicU64>) -> u64 {
+    /// Starts the recent peak again from what is live, and `other` with it. Returns what that was.
+    pub fn restart<'a>(&self, all: impl AllCounts<'a>, other: &AtomicU64) -> u64 {
         let (recent, mut live) = (&mut *self.recent.lock(), 0);
         for counts in all {
             let own = counts.live_bytes();
             counts.ceiling.store(own, Relaxed);
             live += own;
         }
-        other.inspect(|peak| peak.store(live, Relaxed));
-        std::mem::replace(recent, live)
+        *recent = live;
+        other.swap(live, Relaxed)
     }
 }

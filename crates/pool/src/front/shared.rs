@@ -346,10 +346,25 @@ impl Client for Shared {
     fn trim(&self, target: u64, patience: Duration) -> Result<()> {
         let start = Instant::now();
         if target == 0 {
-            (self.peaks).restart(self.all_counts(), Some(&self.peaks.since_trim));
+            (self.peaks).restart(self.all_counts(), &self.peaks.since_trim);
         }
         let collected = self.collect(patience);
         collected.and(self.trim_allocator(target, patience.saturating_sub(start.elapsed())))
+    }
+
+    /// No policy packs perfectly, so it gives only as much as its peak has fallen.
+    fn trim_unneeded(&self) -> Result<u64> {
+        let (peaks, held) = (&self.peaks, self.ledger().held());
+        let peak = peaks.restart(self.all_counts(), &peaks.since_asked);
+        let fall = peaks
+            .provided_for
+            .load(Relaxed)
+            .min(held)
+            .saturating_sub(peak);
+        let trimmed = (fall != 0).then(|| self.trim(held - fall, Duration::ZERO));
+        let given = held.saturating_sub(self.ledger().held());
+        (peaks.provided_for).store(peak + fall.saturating_sub(given), Relaxed);
+        trimmed.transpose().map(|_| peak.saturating_sub(held))
     }
 
     fn activity(&self) -> Activity {
