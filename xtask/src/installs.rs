@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 pub const FEATURES: [&str; 7] = [
     "cuda", "opencl", "vulkan", "trace", "tensor", "plan", "testing",
 ];
-pub const PUBLISHED: [&str; 17] = [
+pub const PUBLISHED: [&str; 18] = [
     "stowage",
     "stowage-cli",
     "stowage-conformance",
@@ -19,6 +19,7 @@ pub const PUBLISHED: [&str; 17] = [
     "stowage-layers",
     "stowage-mock",
     "stowage-models",
+    "stowage-offload",
     "stowage-opencl",
     "stowage-plan",
     "stowage-pool",

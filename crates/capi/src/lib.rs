@@ -28,6 +28,7 @@ mod status;
 mod streams;
 /// cbindgen:ignore
 mod vulkan;
+mod weights;
 
 pub use accounts::*;
 pub use admission::*;
@@ -41,3 +42,4 @@ pub use memory::*;
 pub use sleep::*;
 pub use stats::*;
 pub use status::{StowageStatus, stowage_last_error};
+pub use weights::*;

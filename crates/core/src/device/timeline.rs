@@ -48,6 +48,7 @@ struct State {
     native: Option<Arc<Native>>,
     visits: UnderWay,
     captures: usize,
+    captures_begun: u64,
     /// Calls of `retire` that wait for the visits to end. They bar new work, but not fences.
     retirements: UnderWay,
     recording_last_fence: UnderWay,
@@ -100,6 +101,12 @@ impl State {
 impl Timeline {
     pub fn native(&self) -> Option<Arc<Native>> {
         self.state.lock().native.clone()
+    }
+
+    /// Tells the open capture from the stream's earlier ones, if Stowage has been told of it.
+    pub fn capture_number(&self) -> Option<u64> {
+        let state = self.state.lock();
+        (state.captures != 0).then_some(state.captures_begun)
     }
 }
 
@@ -171,6 +178,13 @@ impl Timelines {
                 if self.connection.calls.is_submitted(&*fence.native)
                     && matches!(self.wait_fence(&timeline, &fence, timeout), Ok(false)))
         })
+    }
+
+    /// Whether the work before a mark is sure to end. That of an engine which has yet to submit it is not.
+    pub fn is_submitted(&self, mark: Mark) -> Result<bool> {
+        let is_submitted =
+            |(_, fence): (_, Fence)| self.connection.calls.is_submitted(&*fence.native);
+        Ok(self.unpassed_fence(mark)?.is_none_or(is_submitted))
     }
 
     pub fn get(&self, stream: StreamId) -> Option<Arc<Timeline>> {
@@ -257,6 +271,7 @@ impl Timelines {
     /// Must be undone by [`end_capture`](Self::end_capture), even if it fails.
     pub fn begin_capture(&self, timeline: &Timeline) -> Result<()> {
         let both = [timeline, &*self.all_work];
+        timeline.state.lock().captures_begun += 1;
         both.iter().for_each(|one| one.state.lock().captures += 1);
         both.iter().try_for_each(|one| self.once_alone(one, |_| ()))
     }
