@@ -1,4 +1,4 @@
-"""The large and shifting traces on PyTorch's two allocators and on Stowage, all three in one process.
+"""The large and shifting traces on PyTorch's two allocators and on Stowage, in one process.
 
 It runs on the stand-in driver, which counts what each holds. See `cargo xtask bench pytorch`.
 """

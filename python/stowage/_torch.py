@@ -24,8 +24,7 @@ served: set[str] = set()
 
 _LOST = (
     "CUDA graphs, torch.compile's reduce-overhead mode, cudnn.benchmark, torch.cuda's memory "
-    "statistics, snapshots and fraction, MemPool, sending tensors to other processes, and "
-    "copies between devices that are not peers with pool=paged or pool=auto"
+    "statistics, snapshots and fraction, MemPool, and sending tensors to other processes"
 )
 
 
@@ -103,6 +102,7 @@ def _whole_allocator() -> ctypes.CDLL | str:
         lines = str(error).splitlines()
         return next((line for line in lines if "error:" in line), lines[0])
     shim.stowage_torch_install.restype = ctypes.c_char_p
+    shim.stowage_torch_settings_if_expandable.restype = ctypes.c_char_p
     shim.stowage_torch_budget_at.argtypes = [c_void_p, c_void_p]
     shim.stowage_torch_budget_at.restype = c_uint64
     return shim
@@ -168,6 +168,9 @@ def use_torch_cuda(settings: str = "") -> None:
         # `torch.cuda.mem_get_info` goes past the allocator, and `torch.accelerator` asks it.
         torch._C._cudart.cudaMemGetInfo = torch._C._accelerator_getMemoryInfo
         follow_parameters("cuda", shim.stowage_torch_budget_at)
+        # vLLM, SGLang and Megatron read the variable, and not the setting that PyTorch has taken.
+        if taken := shim.stowage_torch_settings_if_expandable():
+            os.environ["PYTORCH_CUDA_ALLOC_CONF"] = taken.decode()
         _serve_pinned_memory(settings)
     served.add("cuda")
 

@@ -18,8 +18,8 @@ pub const BACKEND: Backend = Backend {
     open: |ordinal| Device::new(Vulkan::new(ordinal)?),
     peers: &[
         Peer {
-            name: "pool=auto",
-            time: |device, trace| warm(Policy::AUTO, device, trace),
+            name: "paged",
+            time: |device, trace| warm(Policy::PAGED, device, trace),
             target: None,
         },
         Peer {

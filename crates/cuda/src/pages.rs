@@ -106,9 +106,10 @@ unsafe impl VirtualMemory<Cuda> for Cuda {
         self.context.release_leftovers(false);
         let (calls, len) = (self.page_calls()?, length(size)?);
         let mut handle: Handle = 0;
-        // SAFETY: the pointers are to locals.
-        (self.context)
-            .run(|_| unsafe { call!(calls, cuMemCreate(&mut handle, len, &self.pieces, 0)) })?;
+        self.context.run(|_| {
+            // SAFETY: the pointers are to a local and a field.
+            unsafe { call!(calls, cuMemCreate(&mut handle, len, &self.pieces, 0)) }
+        })?;
         Ok(Piece::new(size, handle))
     }
 

@@ -55,7 +55,7 @@ impl Vulkan {
     }
 
     /// Fails, with the reason, if the device has no virtual memory. It then has no `paged` pool, no
-    /// growable buffers and no sleep, and `auto` is `bfc`.
+    /// growable buffers and no sleep.
     pub fn check_paging(&self) -> Result<()> {
         self.pager.as_ref().map(drop).map_err(Clone::clone)
     }

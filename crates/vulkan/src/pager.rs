@@ -13,6 +13,8 @@ use stowage_core::{Error, ErrorKind, Paging, Result, Size, Space};
 
 /// How long a reservation that needs the addresses of a freed one waits for them.
 const PATIENCE_FOR_ADDRESSES: Duration = Duration::from_millis(10);
+/// A GPU's binds take milliseconds, and on some drivers longer with each block that is bound.
+const SMALLEST_PAGE_OF_A_GPU: u64 = 2 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Pager {
@@ -46,9 +48,17 @@ impl Pager {
             ));
         }
         let block = needs.alignment.max(heaps.granule);
+        // SAFETY: the physical device is of this instance.
+        let properties =
+            unsafe { (context.instance.raw).get_physical_device_properties(context.physical) };
+        let block = match properties.device_type {
+            vk::PhysicalDeviceType::CPU => block,
+            _ => block.max(SMALLEST_PAGE_OF_A_GPU),
+        };
         let page = page_size(block, heaps.info.total_memory, heaps.most_allocations);
         let mut paging = Paging::new(page);
         (paging.aliasing, paging.textures) = (aliasing, false);
+        paging.is_slow = true;
         paging.address_space = heaps.sparse_addresses;
         Ok(Self {
             paging,

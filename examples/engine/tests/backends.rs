@@ -114,7 +114,7 @@ mod vulkan {
         let chosen = [
             ("VK_DRIVER_FILES", &*driver),
             ("VK_ICD_FILENAMES", &*driver),
-            ("STOWAGE_CONF", "pool=auto"),
+            ("STOWAGE_CONF", "pool=paged"),
         ];
         test(&[&VALIDATED[..], &chosen].concat());
     }

@@ -100,6 +100,12 @@ fn check_imported(sh: &Shell, python: &Path) -> Result<()> {
     pytest::run(sh, python, "torch_cuda_start")?;
     pytest::run(sh, python, "torch_cuda_streams")?;
     pytest::run(sh, python, "offload_cuda")?;
+    // What `gpu-report` runs on other people's GPUs.
+    cmd!(
+        sh,
+        "{python} tests/differential/on_hardware.py --programs 30"
+    )
+    .run()?;
     Ok(cmd!(sh, "{python} {DIFFERENTIAL}").run()?)
 }
 
@@ -129,9 +135,14 @@ pub fn bench(sh: &Shell, args: &[String]) -> Result<()> {
     let _settings = sh.push_env("STOWAGE_CONF", "");
     if cuda {
         let python = install::torch_cuda(sh, &uv)?;
+        let shifting = sh.create_dir(out.join("shifting"))?;
+        let save =
+            "run --quiet --release --package stowage-bench-pools -- --save-shifting".split(' ');
+        cmd!(sh, "cargo {save...} {shifting}").run()?;
         let mut traces = [
             sh.read_dir("traces/large")?,
             sh.read_dir("traces/held-out")?,
+            sh.read_dir(shifting)?,
         ]
         .concat();
         traces.retain(|path| path.is_file());

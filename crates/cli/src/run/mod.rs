@@ -25,7 +25,7 @@ pub struct Args {
     /// Write cuda=20GiB, cuda:1=6GiB or 1=6GiB for some devices only. It may be repeated
     #[arg(long, value_name = "[DEVICE=]SIZE", value_delimiter = ',')]
     limit: Vec<String>,
-    /// Settings for each process, such as pool=auto,group_share=2GiB
+    /// Settings for each process, such as pool=bfc,group_share=2GiB
     #[arg(long, value_name = "S", default_value = "", hide_default_value = true)]
     settings: String,
     /// Share the limit with the other processes of this group [default: a new group]

@@ -147,7 +147,7 @@ impl OutOfMemory {
             }
             (Cause::TooMuchLive, _) => "use a smaller batch or model",
             (Cause::Fragmentation, _) if self.could_page => {
-                "use the paged pool (pool=auto), or mark buffers that outlive a step as long-lived"
+                "use the paged pool (pool=paged), or mark buffers that outlive a step as long-lived"
             }
             (Cause::Fragmentation, _) => "mark buffers that outlive a step as long-lived",
             (Cause::PendingStreams, _) => {

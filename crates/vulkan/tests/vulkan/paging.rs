@@ -95,7 +95,8 @@ fn auto_is_paged_only_with_the_features_and_a_queue_that_can_bind() {
             assert_eq!(refused.kind(), ErrorKind::Unsupported);
         }
         let device = binding_on(family, queue);
-        assert_eq!(Policy::AUTO.pool(&device).unwrap().name(), "paged");
+        assert_eq!(Policy::PAGED.pool(&device).unwrap().name(), "paged");
+        assert_eq!(Policy::AUTO.pool(&device).unwrap().name(), "bfc");
     });
 }
 
@@ -325,7 +326,7 @@ fn an_engine_can_destroy_its_device_once_stowages_is_closed() {
         let options = Vulkan::builder().binding_queue(owner.queue_family(), queue);
         let device = adopt_with(options, &owner, queue);
         let stream = device.create_stream().unwrap();
-        let pool = Policy::AUTO.pool(&device).unwrap();
+        let pool = Policy::PAGED.pool(&device).unwrap();
         let mut cache = pool.growable(Request::new(MIB).stream(&stream)).unwrap();
         cache.resize(MIB).unwrap();
         cache.fill_range(&stream, 0, MIB, 1).unwrap();
