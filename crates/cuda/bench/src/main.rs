@@ -2,6 +2,7 @@
 
 mod contenders;
 mod costs;
+mod offloading;
 mod replay;
 mod spin;
 
@@ -30,6 +31,9 @@ struct Options {
         "traces/held-out/flux-images.csv.gz",
     ])]
     traces: Vec<PathBuf>,
+    /// The size of each layer of the offloaded model.
+    #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u64).range(2..=4096))]
+    layer_mib: u64,
     /// The device's ordinal.
     #[arg(long, default_value_t = 0)]
     device: u32,
@@ -54,7 +58,9 @@ fn main() -> Result<()> {
         device::get_attribute(handle, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0
     };
     costs::print(&cuda)?;
-    compare(&Device::new(cuda)?, has_pools, &options)
+    let device = Device::new(cuda)?;
+    offloading::print(&device, options.layer_mib << 20)?;
+    compare(&device, has_pools, &options)
 }
 
 fn compare(device: &Device, has_pools: bool, options: &Options) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cudarc::driver::result::{launch_kernel, module, stream};
-use cudarc::driver::sys::{CUfunction, CUmodule};
+use cudarc::driver::sys::{CUfunction, CUmodule, CUstream};
 use std::ffi::CStr;
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ again:
     ret;
 }";
 
-/// It lives in the thread's current context, which outlasts it, and runs on the default stream.
+/// It lives in the thread's current context, which outlasts it.
 pub struct Spin(CUmodule, CUfunction);
 
 impl Spin {
@@ -35,13 +35,22 @@ impl Spin {
         }
     }
 
-    /// Calls `work` while the kernel runs, and then waits for its end.
-    pub fn during<T>(&self, time: Duration, work: impl FnOnce() -> T) -> Result<T> {
+    /// Queues the kernel.
+    ///
+    /// # Safety
+    /// The stream is alive, and is waited for before this is dropped.
+    pub unsafe fn launch(&self, time: Duration, on: CUstream) -> Result<()> {
         let mut nanoseconds = time.as_nanos() as u64;
         let arguments = &mut [(&raw mut nanoseconds).cast()];
-        // SAFETY: the kernel takes that one number, and touches no memory.
+        // SAFETY: the caller's promise. The kernel takes that one number, and touches no memory.
+        Ok(unsafe { launch_kernel(self.1, (1, 1, 1), (32, 1, 1), 0, on, arguments) }?)
+    }
+
+    /// Calls `work` while the kernel runs on the default stream, and then waits for its end.
+    pub fn during<T>(&self, time: Duration, work: impl FnOnce() -> T) -> Result<T> {
+        // SAFETY: the default stream is always alive.
         unsafe {
-            launch_kernel(self.1, (1, 1, 1), (32, 1, 1), 0, stream::null(), arguments)?;
+            self.launch(time, stream::null())?;
             let result = work();
             stream::synchronize(stream::null())?;
             Ok(result)

@@ -14,6 +14,7 @@ fn it_gives_each_cost_and_what_each_allocator_holds() {
     };
     let output = Command::new(env!("CARGO_BIN_EXE_stowage-bench-cuda"))
         .args([write("pair.csv", 64), write("vast.csv", 1 << 20)])
+        .arg("--layer-mib=2")
         .env("LD_LIBRARY_PATH", folder.path())
         .output()
         .unwrap();
@@ -25,6 +26,7 @@ fn it_gives_each_cost_and_what_each_allocator_holds() {
         "| Create a piece | 192, 192 |",
         "| Map it | 38, 38 |",
         "| no room |",
+        "| 75% |",
         "| vast | does not fit |",
     ] {
         assert!(text.contains(row), "{text}");
