@@ -10,8 +10,15 @@ from pathlib import Path
 from ._library import LIBRARY, NATIVE, StowageError
 
 
+def ready_name(source: Path, engine_version: str) -> str:
+    return f"{source.stem}-{engine_version}.so"
+
+
 def build(source: Path, engine_version: str, flags: list[str]) -> Path:
-    """Returns the shim's library, from the user's cache after the first time."""
+    """Returns the shim's library: the wheel's own if it has one, or else from the user's cache."""
+    ready = NATIVE / "ready" / ready_name(source, engine_version)
+    if source.is_relative_to(NATIVE) and ready.exists():
+        return ready
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [*compiler, "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{NATIVE}"]
     command += [str(source), str(LIBRARY), *flags]
@@ -31,7 +38,8 @@ def build(source: Path, engine_version: str, flags: list[str]) -> Path:
             built.replace(shim)
     except OSError as error:
         needs = f"a C++ compiler (set CXX) and to write in {cache} (set XDG_CACHE_HOME)"
-        raise StowageError(f"this adaptor needs {needs}: {error}") from error
+        adaptor = f"the adaptor for version {engine_version}"
+        raise StowageError(f"{adaptor} needs {needs}: {error}") from error
     except subprocess.CalledProcessError as error:
         raise StowageError(f"could not compile {source.name}:\n{error.stderr}") from error
     return shim

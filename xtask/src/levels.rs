@@ -58,6 +58,10 @@ pub fn release(sh: &Shell, steps: &mut Steps) -> Result<()> {
     steps.run("Sanitizers", || stress::sanitizers(sh))?;
     steps.run("Other systems", || systems::cross(sh))?;
     steps.run("Toolkits", || toolkits::run(sh))?;
+    steps.run("Other PyTorch releases", || {
+        embed::package::compile_for_other_torches(sh)
+    })?;
+    steps.run("Python packages", || embed::package::run(sh))?;
     steps.run("Installs", || installs::run(sh))
 }
 

@@ -72,6 +72,8 @@ enum Task {
     Bundle,
     /// Build and run from packaged crates and from a git URL, outside the checkout
     Installs,
+    /// Make the Python source archive and the manylinux wheel in target/dist, and try them
+    Package,
     /// Run real engines on Stowage, installing them first
     Embed,
     /// Run only its part on Vulkan, OpenCL and TVM, with the benchmarks of that part
@@ -106,6 +108,7 @@ fn main() -> Result<()> {
         Task::GpuReport { file } => bundle::report(&sh, &file),
         Task::Bundle => bundle::make(&sh, true).map(drop),
         Task::Differential { older, args } => embed::pytorch::differential(&sh, older, &args),
+        Task::Package => embed::package::run(&sh),
         Task::Installs => installs::run(&sh),
         Task::GpuEngines => Steps::timed(|steps| embed::gpu::alone(&sh, steps)),
         Task::Embed => Steps::timed(|steps| embed::run(&sh, steps)),

@@ -3,6 +3,7 @@
 mod explain;
 pub mod gpu;
 mod install;
+pub mod package;
 mod pytest;
 pub mod pytorch;
 pub mod serving;
