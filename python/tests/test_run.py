@@ -97,7 +97,8 @@ def test_without_a_compiler_torch_still_imports_and_is_said_to_be_unserved(
     done = run(tmp_path, "import numpy, torch; print(torch.ones(3).sum().item())", "JOB")
     assert (done.returncode, done.stdout) == (0, "3.0\n"), done.stderr
     assert "served numpy\n" in done.stderr
-    assert "NOT served: torch: this adaptor needs a C++ compiler" in done.stderr
+    assert "NOT served: torch: the adaptor for version" in done.stderr
+    assert "needs a C++ compiler" in done.stderr
 
 
 OUT_OF_REACH = """
