@@ -76,7 +76,7 @@ impl<S> SharedHeap<S> {
     /// The arena's fast path, for a request that the pool's own could not take.
     fn take(&self, need: &Need<'_>) -> Option<Block> {
         let heap = &mut self.arena.contents.lock().heap;
-        if need.alignment != heap.rounded(1) || heap.is_time_to_settle() {
+        if need.alignment != heap.rounded(1) || heap.lanes.is_divided {
             return None;
         }
         let node = heap.take(need.size, need.stream)?;
@@ -100,7 +100,6 @@ impl<S> SharedHeap<S> {
             heap.quick.scale_to(need.peak_live_bytes);
             heap.lanes.open(&mut heap.ranges, need.stream);
             if heap.is_time_to_settle() {
-                heap.eager_requests -= 1;
                 return Ok((None, true));
             }
             let found = heap.reuse(need, Effort::Usual).or_else(|| {

@@ -2,7 +2,7 @@
 //! busy, so no other thread touches them.
 
 use super::addresses::Spaces;
-use super::idle::LargeRanges;
+use super::idle::IdleRanges;
 use super::marks::Marks;
 use super::plan::{Plan, Step};
 use super::table::{Address, Role, Table};
@@ -19,7 +19,7 @@ pub struct Pages {
     pub spaces: Arc<Spaces>,
     pub passed: Marks,
     pub plans: u64,
-    pub large_ranges: LargeRanges,
+    pub idle_ranges: IdleRanges,
 }
 
 pub struct Claim {

@@ -18,9 +18,9 @@ pub struct IdlePiece {
     pub is_clean: bool,
 }
 
-/// The free ranges that were large enough for a piece when they were last listed, by address.
+/// The free ranges that had idle pieces when they were last listed, by address.
 #[derive(Default)]
-pub struct LargeRanges {
+pub struct IdleRanges {
     nodes: Vec<NodeId>,
     /// How many pieces must be wanted before another listing is worth its time.
     pieces_until_next: usize,
@@ -56,21 +56,17 @@ impl IdlePiece {
 
     /// Those of a node, if that is still free, from the highest address down.
     fn all_in(heap: &Heap, table: &Table, node: NodeId) -> impl Iterator<Item = Self> {
-        let pieces = heap.ranges.get_if_free(node).map(move |free| {
-            let slots = table.within((free.region, free.offset), free.end());
-            (slots.iter().rev())
-                .filter(|slot| slot.role == Role::Home && table.pieces[slot.piece].busy_slots == 0)
-                .filter_map(move |slot| {
-                    Self::within(
-                        heap,
-                        node,
-                        (free.region, slot.offset),
-                        slot.size,
-                        slot.piece,
-                    )
-                })
+        let (region, slots) = heap.ranges.get_if_free(node).map_or((0, &[][..]), |free| {
+            (
+                free.region,
+                table.within((free.region, free.offset), free.end()),
+            )
         });
-        pieces.into_iter().flatten()
+        slots.iter().rev().filter_map(move |slot| {
+            let is_home = slot.role == Role::Home && table.pieces[slot.piece].busy_slots == 0;
+            is_home
+                .then(|| Self::within(heap, node, (region, slot.offset), slot.size, slot.piece))?
+        })
     }
 }
 
@@ -79,20 +75,21 @@ fn free_ranges(heap: &Heap, size: u64) -> impl Iterator<Item = NodeId> {
     (heap.all_lists()).flat_map(move |list| heap.ranges.at_least(list, size, usize::MAX))
 }
 
-impl LargeRanges {
-    pub fn list(&mut self, heap: &Heap, piece_size: u64) {
+impl IdleRanges {
+    pub fn list(&mut self, heap: &Heap, table: &Table, piece_size: u64) {
         self.nodes.clear();
-        self.nodes.extend(free_ranges(heap, piece_size));
+        free_ranges(heap, piece_size).for_each(|node| self.nodes.push(node));
+        self.pieces_until_next = self.nodes.len() / RANGES_LISTED_FOR_A_PIECE;
+        (self.nodes).retain(|&node| IdlePiece::all_in(heap, table, node).next().is_some());
         let address = |&node: &NodeId| (heap.ranges.get(node).region, heap.ranges.get(node).offset);
         self.nodes.sort_unstable_by_key(address);
-        self.pieces_until_next = self.nodes.len() / RANGES_LISTED_FOR_A_PIECE;
     }
 
     /// Lists them again for a plan that wants so many pieces, unless they are too many for that.
     /// The pool then grows by at most one piece for every 256 ranges before it sees the newest.
     pub fn refresh(&mut self, heap: &Heap, table: &Table, piece_size: u64, wanted: usize) {
         if wanted > self.pieces_until_next {
-            return self.list(heap, piece_size);
+            return self.list(heap, table, piece_size);
         }
         self.pieces_until_next -= wanted;
         let is_bare =

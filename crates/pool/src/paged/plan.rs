@@ -1,6 +1,6 @@
 //! Works out where a block goes, and the driver calls that would put memory behind it.
 
-use super::idle::{IdlePiece, LargeRanges};
+use super::idle::{IdlePiece, IdleRanges};
 use super::marks::Marks;
 use super::rules::MOVES_WORTH_A_WORSE_FIT;
 use super::table::{Address, Role, Slot, Table};
@@ -68,7 +68,7 @@ pub struct Planner<'a> {
     pub unpassed: &'a Marks,
     /// The number of the last plan.
     pub plans: &'a mut u64,
-    pub large_ranges: &'a mut LargeRanges,
+    pub idle_ranges: &'a mut IdleRanges,
 }
 
 impl Planner<'_> {
@@ -82,7 +82,10 @@ impl Planner<'_> {
         };
         let mut best: Option<Plan> = None;
         let mut candidates = Vec::from_iter(self.heap.candidates(need, effort));
-        candidates.sort_by_key(|&free| self.moves_for(free, need) / MOVES_WORTH_A_WORSE_FIT);
+        // Among several streams, a worse fit takes room that another would have had to itself.
+        if !self.heap.lanes.has_several_streams() {
+            candidates.sort_by_key(|&free| self.moves_for(free, need) / MOVES_WORTH_A_WORSE_FIT);
+        }
         for free in candidates {
             let Some(plan) = self.first_place_in(free, need)? else {
                 continue;
@@ -214,8 +217,8 @@ impl Planner<'_> {
         let mut is_withheld = false;
         if wanted != 0 && terms.may_release {
             let urgency = if terms.is_tight { usize::MAX } else { wanted };
-            (self.large_ranges).refresh(self.heap, self.table, size, urgency);
-            let idle = self.large_ranges.pieces(self.heap, self.table);
+            (self.idle_ranges).refresh(self.heap, self.table, size, urgency);
+            let idle = self.idle_ranges.pieces(self.heap, self.table);
             donors.extend(
                 idle.filter(|piece| self.is_unspoken_for(piece, plan, region))
                     .inspect(|piece| is_withheld |= !piece.is_clean)

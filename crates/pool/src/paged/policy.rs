@@ -140,7 +140,7 @@ impl Paged {
             passed: &pages.passed,
             unpassed: &tried.unpassed,
             plans: &mut pages.plans,
-            large_ranges: &mut pages.large_ranges,
+            idle_ranges: &mut pages.idle_ranges,
         };
         let plan = match planner.place(need) {
             Ok(Some(plan)) => plan,
@@ -229,8 +229,8 @@ impl Paged {
             return Ok(false);
         }
         let claim = self.heap.with(|heap, pages| {
-            pages.large_ranges.list(heap, self.piece_size);
-            let pieces = || pages.large_ranges.pieces(heap, &pages.table);
+            pages.idle_ranges.list(heap, &pages.table, self.piece_size);
+            let pieces = || pages.idle_ranges.pieces(heap, &pages.table);
             let count = excess.div_ceil(self.piece_size) as usize;
             let clean = pieces().filter(|piece| piece.is_clean).take(count);
             let plan = Plan::release(&pages.table, clean.collect());
