@@ -25,7 +25,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     install::product(sh)?;
     for is_older in [false, true] {
         with_torch_cuda(sh, is_older, |python| {
-            Ok(cmd!(sh, "{python} python/ready_shims.py {ready}").run()?)
+            Ok(cmd!(sh, "{python} xtask/ready_shims.py {ready}").run()?)
         })?;
     }
 
