@@ -31,7 +31,7 @@ devices() {
 pytorch() {
     if [ -d python ] && timeout 30 python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
         step 90 env PYTHONPATH=python python3 on_hardware.py
-        step 180 env PYTHONPATH=python python3 compare.py
+        step 180 env PATH="$PWD:$PATH" PYTHONPATH=python python3 compare.py
     else
         printf '\nskipped PyTorch: python3 has no torch that sees a GPU, or the bundle no Python package\n'
     fi
