@@ -21,7 +21,7 @@ pub fn cross(sh: &Shell) -> Result<()> {
     for target in TARGETS {
         build_std::cargo(sh, "clippy", target, "systems")?
             .args(published())
-            .args(["--package", "stowage-capi"])
+            .args(["--package", "stowage-capi", "--keep-going"])
             .args(["--all-features", "--all-targets", "--", "-D", "warnings"])
             .run()?;
     }

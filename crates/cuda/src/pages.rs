@@ -6,7 +6,9 @@ use crate::executor::devices;
 use crate::leftovers::Release;
 use crate::memory::{Kind, length};
 use crate::observer::MemoryChange;
-use crate::structures::{AccessDesc, HANDLE_TYPE_FILE_DESCRIPTOR, location};
+#[cfg(unix)]
+use crate::structures::HANDLE_TYPE_FILE_DESCRIPTOR;
+use crate::structures::{AccessDesc, location};
 use crate::{Cuda, CudaMemory};
 use cudarc::driver::sys::{CUdeviceptr, CUmemGenericAllocationHandle as Handle};
 use std::ffi::c_uint;

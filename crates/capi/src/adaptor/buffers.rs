@@ -111,6 +111,7 @@ pub unsafe extern "C" fn stowage_adaptor_use_on(
 }
 
 /// The physical memory behind a part of a buffer, as another process can take it.
+#[cfg(target_os = "linux")]
 #[repr(C)]
 pub struct StowageAdaptorPiece {
     pub address: u64,

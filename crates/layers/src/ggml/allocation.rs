@@ -136,7 +136,7 @@ unsafe extern "C-unwind" fn ggml_backend_alloc_ctx_tensors_from_buft(
                 Ok(_) => _ = notes::add("served", "a growing cache"),
                 Err(why) => notes::add_unserved(&format!("--growing-cache is refused: {why}")),
             }
-            Some(cache.unwrap_or(null_mut()))
+            Some(cache.unwrap_or_default())
         });
         let Some(cache) = own else {
             let outer = IS_NESTED.replace(true);
