@@ -222,6 +222,10 @@ class OffloadedTensor(torch.Tensor):  # type: ignore[misc]
     def numpy(self, *, force: bool = False) -> Any:  # noqa: ANN401
         return self.clone().numpy(force=force)
 
+    def untyped_storage(self) -> NoReturn:
+        # PyTorch's own answer has a size and no memory, and a tensor set over it would crash.
+        raise StowageError(f"{self._part.path} is offloaded, and has no storage; clone it")
+
     def __dlpack__(self, **_: object) -> NoReturn:
         raise StowageError(f"{self._part.path} is offloaded, and cannot be shared; clone it")
 

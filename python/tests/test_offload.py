@@ -182,6 +182,7 @@ def test_changing_or_training_them_is_an_error_until_they_are_restored() -> None
         lambda: model.scale.detach()[:2].add_(1),
         lambda: torch.add(twin.scale.data, 1, out=model.scale.data),
         lambda: torch.empty(0).set_(model.scale.data),
+        lambda: torch.empty(0).set_(model.scale.untyped_storage()),
         lambda: model.load_state_dict(twin.state_dict()),
         lambda: model.blocks[0].linear.half(),
         lambda: model.scale.data_ptr(),
