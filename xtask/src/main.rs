@@ -33,7 +33,7 @@ enum Task {
     Release,
     /// Check that no shipped crate has a cycle between its modules
     Floors,
-    /// Run the benchmarks: all, or one of pools, gpu, wgpu, cuda, capi, tensor, plan, serving and pytorch
+    /// Run the benchmarks: all, or one of pools, gpu, wgpu, cuda, capi, tensor, plan, serving, offload, groups and pytorch
     Bench {
         /// The benchmark and its own arguments. Anything else goes to `pools`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]

@@ -26,7 +26,9 @@ pub fn run(sh: &Shell, steps: &mut Steps) -> Result<()> {
     steps.run("PyTorch on the stand-in", || pytorch::check(sh))?;
     steps.run("Explaining failing jobs", || explain::check(sh))?;
     gpu::check(sh, steps)?;
-    steps.run("The example server", || serving::check(sh, &engines))
+    steps.run("The example server", || {
+        serving::check_server(sh, &engines.torch)
+    })
 }
 
 fn onnxruntime(sh: &Shell, engines: &Engines, out: &Path) -> Result<()> {

@@ -1,16 +1,12 @@
 //! The example server against `transformers`, and the benchmarks of serving and offloading.
 
-use super::install::{self, Engines};
+use super::install;
 use super::{pytest, pytorch};
 use anyhow::Result;
 use std::path::Path;
 use xshell::{Shell, cmd};
 
-pub fn check(sh: &Shell, Engines { torch, .. }: &Engines) -> Result<()> {
-    check_server(sh, torch)
-}
-
-fn check_server(sh: &Shell, torch: &Path) -> Result<()> {
+pub fn check_server(sh: &Shell, torch: &Path) -> Result<()> {
     cmd!(
         sh,
         "cargo build --quiet --release --package stowage-example-server"

@@ -3,7 +3,7 @@
 use super::account::Account;
 use super::explain::Ask;
 use super::pressure::{Requester, obtain};
-use crate::driver::{ErrorKind, Result};
+use crate::driver::Result;
 
 struct Attempt<F>(F);
 
@@ -18,11 +18,5 @@ impl<T, F: Fn() -> Result<T>> Requester for Attempt<F> {
 /// Calls `attempt` until it has room, as a pool's request would.
 #[doc(hidden)]
 pub fn obtain_by<T>(account: &Account, ask: Ask<'_>, attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let may_go_first = ask.size <= account.ledger.fast_path_ceiling();
-    let refusal = match may_go_first.then(&attempt) {
-        Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory => Some(error),
-        Some(answer) => return answer,
-        None => None,
-    };
-    obtain(account, ask, &Attempt(attempt), refusal)
+    obtain(account, ask, &Attempt(attempt))
 }

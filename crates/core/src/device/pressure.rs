@@ -31,9 +31,22 @@ pub trait Requester {
     }
 }
 
-/// Serves a request, or says why it cannot. `refusal` is the result of an attempt already made.
+/// Serves a request, or says why it cannot.
 #[doc(hidden)]
-pub fn obtain<R: Requester>(
+#[inline]
+pub fn obtain<R: Requester>(account: &Account, ask: Ask<'_>, requester: &R) -> Result<R::Found> {
+    let may_go_first = ask.size <= account.ledger.fast_path_ceiling();
+    let refusal = match may_go_first.then(|| requester.attempt(false)) {
+        Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory => Some(error),
+        Some(answer) => return answer,
+        None => None,
+    };
+    obtain_under_pressure(account, ask, requester, refusal)
+}
+
+/// `refusal` is the result of an attempt already made.
+#[cold]
+fn obtain_under_pressure<R: Requester>(
     account: &Account,
     ask: Ask<'_>,
     requester: &R,

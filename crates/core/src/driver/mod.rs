@@ -10,12 +10,10 @@ mod report;
 mod size;
 
 pub use erased::{Calls, Memory, Native, Place, Texels, Transfer};
-pub use error::Refusal;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Refusal, Result};
 pub use executor::{Executor, Textures, Transfers, VirtualMemory};
 pub use image::{ImageDesc, ImageLayout, ImageObject, TexelFormat};
 pub use info::{DeviceInfo, Paging, Space};
 pub use piece::Piece;
 pub use report::{Cause, Holder, Neighbour, OutOfMemory};
-pub use size::MAX_SIZE;
-pub use size::Size;
+pub use size::{MAX_SIZE, Size};

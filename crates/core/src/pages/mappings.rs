@@ -1,8 +1,6 @@
 //! Which pieces are mapped where in one reservation.
 
-use crate::device::Account;
-use crate::device::page_store;
-use crate::device::{Ledger, Promise};
+use crate::device::{Account, Ledger, Promise, page_store};
 use crate::driver::{Error, Native, Piece, Place, Result};
 use crate::sync::Lock;
 use std::collections::BTreeMap;

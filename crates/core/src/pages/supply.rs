@@ -2,9 +2,7 @@
 
 use super::address_space::AddressSpace;
 use super::region::Region;
-use crate::device::Account;
-use crate::device::Device;
-use crate::device::{Mark, StreamId};
+use crate::device::{Account, Device, Mark, StreamId};
 use crate::driver::{Error, ErrorKind, Paging, Result, Size, Space};
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;

@@ -15,4 +15,4 @@ pub use free_lists::{Effort, Heap};
 pub use locked::{Arena, Contents};
 pub use names::Names;
 pub use refill::{BackedParts, MakeRoom, Refill};
-pub use shared::{SharedHeap, check, decline, is_refusal};
+pub use shared::{PATIENCE_FOR_OTHERS, SharedHeap, check, decline, is_refusal};

@@ -10,7 +10,7 @@ use stowage_core::{Block, Error, ErrorKind, Lock, Need, Region, Result, Size, St
 
 /// Waiting long for other streams would make them take turns. This share of a request's patience
 /// is enough to notice those that are idle.
-const PATIENCE_FOR_OTHERS: u32 = 10;
+pub const PATIENCE_FOR_OTHERS: u32 = 10;
 /// Retired streams are first looked for among this many.
 const MANY_STREAMS: usize = 64;
 

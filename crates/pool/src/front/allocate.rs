@@ -4,6 +4,7 @@ use super::guards;
 use super::observer::Event;
 use super::request::Request;
 use super::shared::{Remarks, Shared, Source};
+use crate::arena::PATIENCE_FOR_OTHERS;
 use crate::arenas::{parts_of, token_of};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -16,8 +17,6 @@ const MAX_ALIGNMENT: u64 = 1 << 30;
 /// How long a stream is worth waiting for when the other choice is to hold more memory. Fences are
 /// recorded late, so even an idle stream's is not passed at the first look.
 const PATIENCE: Duration = Duration::from_millis(10);
-/// Waiting that long for other streams would make them take turns, so they get this share of it.
-const PATIENCE_FOR_OTHER_STREAMS: u32 = 10;
 /// Each look at deferred frees asks the driver. While they are under this share of the peak, they
 /// are looked at only once in this many requests.
 const DEFERRED_SHARE: u64 = 256;
@@ -213,13 +212,6 @@ fn check(pool: &Shared, request: &Request<'_>) -> Result<StreamId> {
 
 fn find(search: &Search<'_>, request: &Request<'_>) -> Result<Block> {
     let Search { pool, need, .. } = *search;
-    let may_go_first = need.size <= pool.ledger().fast_path_ceiling();
-    let first = may_go_first.then(|| search.attempt(false));
-    let refusal = match first {
-        Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory => Some(error),
-        Some(answer) => return answer,
-        None => None,
-    };
     let ask = Ask {
         size: need.size,
         name: need.name,
@@ -227,7 +219,7 @@ fn find(search: &Search<'_>, request: &Request<'_>) -> Result<Block> {
         timeout: request.timeout,
         waits_for_threads: request.waits_for_threads,
     };
-    obtain(pool.account(), ask, search, refusal).inspect_err(|error| {
+    obtain(pool.account(), ask, search).inspect_err(|error| {
         let is_explained = error.out_of_memory().is_some();
         if request.retry && is_explained {
             tracing::warn!(device = %pool.supply.device().info(), "{error}");
@@ -275,7 +267,7 @@ impl Requester for Search<'_> {
                 .as_ref()
                 .is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
         {
-            pool.log_failure(pool.collect(need.patience / PATIENCE_FOR_OTHER_STREAMS));
+            pool.log_failure(pool.collect(need.patience / PATIENCE_FOR_OTHERS));
             need.may_decline = false;
             found = pool.allocator().allocate(&need);
         }

@@ -1,8 +1,9 @@
 //! The debug setting: guard bytes round each buffer, and poison in freed memory.
 
-const GUARD: u8 = 0xFD;
 use stowage_core::internal::{DeviceCore, Native, Transfer};
 use stowage_core::{Block, Error, ErrorKind, Result, Size, StreamId, Supply};
+
+const GUARD: u8 = 0xFD;
 /// All ones is NaN in every floating-point format that has one.
 const POISON: u8 = 0xFF;
 

@@ -10,8 +10,8 @@ use crate::arena::{Arena, Counts, Names};
 use crate::arenas::Arenas;
 use crate::growable_memory::GrowableMemory;
 use crate::ranges::Spares;
+use foldhash::{HashMap, HashSet};
 use once_cell::race::OnceBox;
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -315,7 +315,7 @@ impl Shared {
         spans.sort_by_key(|span| (span.region, span.offset));
         let (deferred, mut names) = (
             HashSet::<u64>::from_iter(self.deferred.ids()),
-            HashMap::new(),
+            HashMap::default(),
         );
         for arena in self.all_arenas() {
             let (remarks, contents) = (self.remarks.lock(), arena.contents.lock());

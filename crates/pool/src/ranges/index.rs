@@ -230,9 +230,7 @@ impl Ranges {
     }
 
     fn recycle(&mut self, id: u32) {
-        let next = std::mem::replace(&mut self.recycled, id);
-        let node = self.at_mut(id);
-        (node.bin, node.next) = (RECYCLED, next);
+        lane::recycle(&mut self.nodes, &mut self.recycled, id);
     }
 
     fn keep_a_node_unused(&mut self) {

@@ -39,6 +39,13 @@ pub(super) fn split(nodes: &mut [Node], recycled: &mut u32, node: NodeId, size: 
     NodeId(front)
 }
 
+/// Puts a node on the list of unused ones.
+#[inline(always)]
+pub(super) fn recycle(nodes: &mut [Node], recycled: &mut u32, id: u32) {
+    let node = &mut nodes[id as usize];
+    (node.bin, node.next) = (RECYCLED, std::mem::replace(recycled, id));
+}
+
 impl LaneMut<'_> {
     #[inline(always)]
     pub fn get(&self, node: NodeId) -> &Node {
@@ -173,8 +180,6 @@ impl LaneMut<'_> {
 
     #[inline(always)]
     fn recycle(&mut self, id: u32) {
-        let next = std::mem::replace(self.recycled, id);
-        let node = self.at_mut(id);
-        (node.bin, node.next) = (RECYCLED, next);
+        recycle(self.nodes, self.recycled, id);
     }
 }

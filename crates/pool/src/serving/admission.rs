@@ -1,7 +1,6 @@
 //! Memory set aside for one request.
 
-use crate::front::Pool;
-use crate::front::Request;
+use crate::front::{Pool, Request};
 use rangemap::RangeSet;
 use std::collections::BTreeSet;
 use std::fmt;
@@ -125,14 +124,9 @@ impl Admission {
     }
 
     fn add_free(&mut self, range: Range<u64>) {
-        let (mut joined, end) = (
-            range.start..self.rounded(range.end),
-            self.rounded(range.end),
-        );
-        for neighbour in self
-            .free
-            .overlapping(&(range.start.saturating_sub(1)..end + 1))
-        {
+        let mut joined = range.start..self.rounded(range.end);
+        let touching = joined.start.saturating_sub(1)..joined.end + 1;
+        for neighbour in self.free.overlapping(&touching) {
             (self.by_size).remove(&(neighbour.end - neighbour.start, neighbour.start));
             joined = joined.start.min(neighbour.start)..joined.end.max(neighbour.end);
         }

@@ -1,8 +1,6 @@
 //! Blocks of one size with small ids, for kernels that take block tables.
 
-use crate::front::Pool;
-use crate::front::Request;
-use crate::front::allocate_slow;
+use crate::front::{Pool, Request, allocate_slow};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

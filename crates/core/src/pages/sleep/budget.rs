@@ -1,16 +1,10 @@
 //! Falling asleep and waking, each all or nothing.
 
 use super::dormant::{self, Dormant};
-use crate::device::Account;
-use crate::device::Ask;
-use crate::device::Budget;
-use crate::device::Device;
-use crate::device::Ledger;
-use crate::device::Mutex;
-use crate::device::Stream;
-use crate::device::obtain_by;
-use crate::device::{Hold, Phase, SleepState};
-use crate::device::{is_in_callback, within_deadline};
+use crate::device::{
+    Account, Ask, Budget, Device, Hold, Ledger, Mutex, Phase, SleepState, Stream, is_in_callback,
+    obtain_by, within_deadline,
+};
 use crate::driver::{Error, ErrorKind, Result, Space};
 use crate::pages::region::{Region, RegionCore};
 use crate::pages::supply::Supply;

@@ -1,9 +1,6 @@
 //! One reservation of a sleeping budget, and the backup of its contents.
 
-use crate::device::Ask;
-use crate::device::Promise;
-use crate::device::Stream;
-use crate::device::obtain_by;
+use crate::device::{Ask, Promise, Stream, obtain_by};
 use crate::driver::{Result, Transfer};
 use crate::pages::mappings::{ChargedPiece, Mappings};
 use crate::pages::region::{Region, RegionCore};

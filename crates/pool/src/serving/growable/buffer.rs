@@ -1,8 +1,7 @@
 //! A growable buffer, as its owner holds it.
 
 use super::claims::Claims;
-use crate::front::Pool;
-use crate::front::Request;
+use crate::front::{Pool, Request};
 use crate::growable_memory::{GrowableMemory, Pages};
 use rangemap::RangeSet;
 use std::fmt;

@@ -1,8 +1,6 @@
 //! The pages that one growable buffer has claimed, and how they are counted.
 
-use crate::front::Event;
-use crate::front::Pool;
-use crate::front::Request;
+use crate::front::{Event, Pool, Request};
 use crate::growable_memory::{GrowableMemory, Pages};
 use std::collections::BTreeMap;
 use std::ops::Range;
