@@ -71,7 +71,8 @@ impl Meters {
             if !devices.contains_key(&key) && !new.contains_key(&key) {
                 let ordinal = (devices.len() + new.len()) as u32;
                 (info.ordinal, info.alignment) = (ordinal, 16);
-                (info.synchronous, info.survives_fork) = (true, false);
+                // A meter calls no driver, and a forked child may open the driver afresh.
+                (info.synchronous, info.survives_fork) = (true, true);
                 builder = (builder.executor(Counted(info))).policy(ordinal, Policy::DIRECT);
                 new.insert(key, ordinal);
             }
@@ -176,5 +177,29 @@ unsafe impl Executor for Counted {
 
     fn wait_fence(&self, (): &(), _: Duration) -> Result<bool> {
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_can_allocate_after_its_parent_has_looked_at_the_device() {
+        let meters = Meters::new("test");
+        meters.open(1, || {
+            vec![(1, DeviceInfo::new("vulkan", 0, "card", 1 << 30))]
+        });
+        let mut status = -1;
+        // SAFETY: the child ends without returning to the test harness.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let is_served = guarded(false, || meters.charge(1, Request::new(4096)).is_ok());
+                libc::_exit((!is_served).into());
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
     }
 }
