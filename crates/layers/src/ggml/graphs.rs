@@ -8,7 +8,7 @@ use crate::guard::guarded;
 use crate::meter::Refused;
 use crate::notes;
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -21,8 +21,31 @@ const SMALLER_GRAPHS: u32 = 8;
 struct Scheduler {
     /// The address of the graph that it has allocated, and that graph's plan.
     allocated: Option<(usize, Arc<Plan>)>,
-    /// llama.cpp goes on after a context shift has failed, so the graph after it must fail too.
-    has_missed_shift: bool,
+    /// The tensors whose context shift has failed. llama.cpp goes on, so the next step must fail too.
+    unshifted: BTreeSet<usize>,
+}
+
+impl Scheduler {
+    /// Says whether a graph may run on these tensors. A model with a sliding window has two caches
+    /// and shifts each by itself, so one shift makes up only for its own tensors.
+    fn admit(&mut self, tensors: impl Iterator<Item = usize>, is_step: bool) -> bool {
+        if is_step {
+            return std::mem::take(&mut self.unshifted).is_empty();
+        }
+        tensors.for_each(|tensor| _ = self.unshifted.remove(&tensor));
+        true
+    }
+
+    fn note_failure(&mut self, plan: &Plan) {
+        if !is_step(plan) {
+            self.unshifted.extend(plan.keys());
+        }
+    }
+}
+
+/// Whether a graph runs the model. Any other graph on a cache is a context shift.
+fn is_step(plan: &Plan) -> bool {
+    plan.values().any(|uses| uses.is_stored_to)
 }
 
 static SCHEDULERS: Mutex<BTreeMap<usize, Scheduler>> = Mutex::new(BTreeMap::new());
@@ -43,9 +66,10 @@ unsafe extern "C-unwind" fn ggml_backend_sched_alloc_graph(
             growing::is_any().then(|| plan::of(graph, Inputs::Original))
         });
         let is_allocated = real::ggml_backend_sched_alloc_graph(scheduler, graph);
-        let is_shift = |plan: &Plan| !plan.is_empty() && !plan.values().any(|it| it.is_stored_to);
         with_scheduler(scheduler, |it| {
-            it.has_missed_shift |= !is_allocated && plan.as_ref().is_some_and(is_shift);
+            if !is_allocated && let Some(plan) = &plan {
+                it.note_failure(plan);
+            }
             it.allocated = plan
                 .filter(|_| is_allocated)
                 .map(|plan| (graph.addr(), plan.into()));
@@ -136,9 +160,9 @@ unsafe fn prepare(scheduler: Handle, graph: Handle) -> Result<Vec<Shared>, Refus
 
     (needs.iter()).for_each(|need| need.tensor.lock().has_pending_copy = false);
 
-    let is_step = needs.iter().any(|need| need.uses.is_stored_to);
-    let has_missed_shift = with_scheduler(scheduler, |it| std::mem::take(&mut it.has_missed_shift));
-    if is_step && (has_missed_shift || needs.iter().any(Need::reads_spoiled_stream)) {
+    let is_step = is_step(&plan);
+    let is_admitted = with_scheduler(scheduler, |it| it.admit(plan.keys().copied(), is_step));
+    if !is_admitted || is_step && needs.iter().any(Need::reads_spoiled_stream) {
         notes::say(
             "a step is refused, since the cache had no memory for a copy or a context shift before it",
         );
@@ -154,8 +178,7 @@ unsafe fn prepare(scheduler: Handle, graph: Handle) -> Result<Vec<Shared>, Refus
             tensor.buffer.release(surplus);
         }
     }
-    back_all(&needs)
-        .inspect_err(|Refused| with_scheduler(scheduler, |it| it.has_missed_shift = !is_step))
+    back_all(&needs).inspect_err(|Refused| with_scheduler(scheduler, |it| it.note_failure(&plan)))
 }
 
 /// If it fails, every tensor has what it had before.
@@ -219,5 +242,21 @@ impl Need<'_> {
             }
         }
         all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shift_of_one_cache_does_not_make_up_for_that_of_another() {
+        let (whole, window) = (1, 2);
+        for (shifted, may_step) in [(window, false), (whole, true)] {
+            let mut scheduler = Scheduler::default();
+            scheduler.unshifted.insert(whole);
+            assert!(scheduler.admit([shifted].into_iter(), false));
+            assert_eq!(scheduler.admit([whole, window].into_iter(), true), may_step);
+        }
     }
 }
