@@ -83,6 +83,11 @@ pub struct Slice<T> {
 impl SliceStream {
     /// Adopts a stream of the device's context, and retires it with the last clone and slice.
     pub fn adopt(device: &Device, stream: Arc<CudaStream>) -> Result<Self> {
+        // Every context's default stream is null, so the handle alone cannot tell.
+        if stream.context().cu_ctx() != Cuda::of(device)?.context.raw {
+            let message = format!("the stream is of another context than {}", device.info());
+            return Err(invalid(message));
+        }
         // SAFETY: cudarc keeps the stream alive, and it is kept until it has been retired.
         let ours = unsafe { Cuda::adopt_stream(device, stream.cu_stream().cast()) }?;
         Ok(Self(Arc::new(Adopted {
@@ -143,7 +148,8 @@ impl<T> Slice<T> {
     }
 
     fn pointer_on<'a>(&self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
-        if stream.cu_stream() == self.stream.0.theirs.cu_stream() {
+        let identity = |stream: &CudaStream| (stream.context().cu_ctx(), stream.cu_stream());
+        if identity(stream) == identity(&self.stream.0.theirs) {
             return (self.pointer, SyncOnDrop::Sync(None));
         }
         self.wait_for_own_stream();

@@ -68,7 +68,7 @@ impl Cuda {
         }
     }
 
-    fn of(device: &Device) -> Result<&Self> {
+    pub(crate) fn of(device: &Device) -> Result<&Self> {
         (device.executor::<Self>())
             .ok_or_else(|| invalid(format!("{} is not a CUDA device", device.info())))
     }

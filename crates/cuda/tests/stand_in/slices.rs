@@ -1,7 +1,7 @@
 //! Pooled buffers in cudarc's own safe calls.
 
 use crate::engine::{device, holds_only};
-use cudarc::driver::{CudaContext, DeviceSlice};
+use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DeviceSlice, SyncOnDrop};
 use stowage_core::ErrorKind;
 use stowage_cuda::cudarc_0_19::SliceStream;
 use stowage_cuda_stand_in::StandIn;
@@ -52,5 +52,23 @@ fn cudarc_fills_a_slice_and_no_other_stream_gets_the_memory_meanwhile() {
     );
 
     drop((stream, theirs, context, pool, budget, device));
+    driver.assert_clean();
+}
+
+#[test]
+fn the_default_stream_of_another_device_is_not_taken_for_this_ones() {
+    let driver = StandIn::load();
+    let (device, other) = (device(0), CudaContext::new(1).unwrap());
+    let error = SliceStream::adopt(&device, other.default_stream()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+
+    let own = CudaContext::new(0).unwrap().default_stream();
+    let stream = SliceStream::adopt(&device, own.clone()).unwrap();
+    let buffer = Policy::BFC.pool(&device).unwrap().allocate(64).unwrap();
+    let slice = stream.slice::<u32>(buffer).unwrap();
+    let waits = |on: &CudaStream| matches!(slice.device_ptr(on).1, SyncOnDrop::Sync(Some(_)));
+    assert!(!waits(&own) && waits(&other.default_stream()));
+
+    drop((slice, stream, own, other, device));
     driver.assert_clean();
 }
