@@ -117,8 +117,9 @@ StowageStatus stowage_adaptor_export_piece(const struct StowageAdaptorBuffer *bu
 // stream need be retired.
 StowageStatus stowage_adaptor_track_all_work(const StowageDevice *device);
 
-// Call it before a graph's capture begins. The device then gives nothing back to the driver, and
-// asks nothing of `stream`. That is NULL for a stream which the device does not know.
+// Call it before a graph's capture begins. It makes room for the graph: paged pools are trimmed, and
+// offloaded weights give way. The device then gives nothing back to the driver, and asks nothing of
+// `stream`. That is NULL for a stream which the device does not know, and then no room is made.
 StowageStatus stowage_adaptor_capture_begin(const StowageDevice *device,
                                             const struct StowageAdaptorStream *stream,
                                             struct StowageAdaptorCapture **capture);

@@ -30,6 +30,10 @@ impl Source {
         Ok(self.segments.get_or_init(|| pool.into()))
     }
 
+    pub fn is_paged(&self) -> bool {
+        self.pool.name() == Policy::PAGED.name()
+    }
+
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         std::iter::once(&self.pool).chain(self.segments.get())
     }

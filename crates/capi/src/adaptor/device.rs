@@ -28,8 +28,9 @@ pub extern "C" fn stowage_adaptor_track_all_work(device: &StowageDevice) -> Stow
     call(|| Ok(Cuda::track_all_work(device.pool.device())?))
 }
 
-/// Call it before a graph's capture begins. The device then gives nothing back to the driver, and
-/// asks nothing of `stream`. That is NULL for a stream which the device does not know.
+/// Call it before a graph's capture begins. It makes room for the graph: paged pools are trimmed, and
+/// offloaded weights give way. The device then gives nothing back to the driver, and asks nothing of
+/// `stream`. That is NULL for a stream which the device does not know, and then no room is made.
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_adaptor_capture_begin(
     device: &StowageDevice,
@@ -37,16 +38,16 @@ pub extern "C" fn stowage_adaptor_capture_begin(
     capture: Option<&mut MaybeUninit<*mut StowageAdaptorCapture>>,
 ) -> StowageStatus {
     create(capture, "capture", || {
-        // Idle memory cannot reach the graph later. Only pages can go without stalling the device.
-        // An unknown stream's capture may have begun already, and a trim would void it.
-        for source in device.family.sources() {
-            if stream.is_some() && source.pool.name() == "paged" {
-                source.pool.trim_without_waiting()?;
-            }
-        }
-        stream.inspect(|_| device.pool.device().offload_for_capture());
         let stream = match stream {
-            Some(stream) => stream.0.clone(),
+            Some(stream) => {
+                // Idle memory cannot reach the graph later. Only pages go without stalling the device.
+                for source in device.family.sources().iter().filter(|it| it.is_paged()) {
+                    source.pool.trim_without_waiting()?;
+                }
+                device.pool.device().offload_for_capture();
+                stream.0.clone()
+            }
+            // Its capture may have begun already, and a trim would void it.
             None => device.pool.device().default_stream()?,
         };
         Ok(StowageAdaptorCapture {
@@ -115,7 +116,7 @@ pub unsafe extern "C" fn stowage_adaptor_may_map(settings: *const c_char) -> boo
 /// Says whether the device's pool maps pages.
 #[unsafe(no_mangle)]
 pub extern "C" fn stowage_adaptor_is_paged(device: &StowageDevice) -> bool {
-    device.pool.name() == Policy::PAGED.name()
+    device.source.is_paged()
 }
 
 /// Says whether stowage_open_shared has opened a CUDA device. Asking does not start the driver.
