@@ -19,7 +19,6 @@ const UNMAP: u64 = 26;
 #[derive(Debug, Clone)]
 pub struct Dry {
     ordinal: u32,
-    free_may_wait: bool,
     microseconds: Arc<AtomicU64>,
     piece_calls: Arc<AtomicU64>,
 }
@@ -29,19 +28,8 @@ impl Dry {
     pub fn new(ordinal: u32) -> Self {
         Self {
             ordinal,
-            free_may_wait: true,
             microseconds: Arc::default(),
             piece_calls: Arc::default(),
-        }
-    }
-
-    /// Makes it a device whose frees never wait for its work, as on Vulkan and OpenCL. Pools then
-    /// exchange their empty regions, where on CUDA they keep them.
-    #[must_use]
-    pub fn freeing_at_once(self) -> Self {
-        Self {
-            free_may_wait: false,
-            ..self
         }
     }
 
@@ -74,7 +62,7 @@ unsafe impl Executor for Dry {
         let mut paging = Paging::new(PAGE);
         paging.aliasing = true;
         (info.region_alignment, info.paging) = (1 << 30, Some(paging));
-        info.free_may_wait = self.free_may_wait;
+        info.free_may_wait = true;
         info
     }
 

@@ -82,7 +82,7 @@ unsafe impl Executor for Lagging {
     }
 
     unsafe fn free(&self, memory: ()) -> Result<()> {
-        self.has_finished(self.clock.now.load(Relaxed), self.dry.info().free_may_wait);
+        self.has_finished(self.clock.now.load(Relaxed), true);
         // SAFETY: the caller's promise.
         unsafe { self.dry.free(memory) }
     }
