@@ -4,10 +4,10 @@ use crate::access::Access;
 use crate::context::Context;
 use crate::driver::{Driver, unavailable};
 use crate::error::{call, invalid};
-use crate::limits::{TextureLimits, paging};
+use crate::limits::{TextureLimits, is_on_windows, paging, pieces};
 use crate::memory::Kind;
 use crate::observer::{MemoryChange, Observer};
-use crate::structures::{AllocationProp, HANDLE_TYPE_FILE_DESCRIPTOR, device_memory};
+use crate::structures::AllocationProp;
 use crate::{CudaFence, CudaMemory, CudaStream};
 use cudarc::driver::sys::CUdevice;
 use std::ffi::c_uint;
@@ -21,8 +21,6 @@ use stowage_core::{
 const USUAL_PAGE: u64 = 2 << 20;
 const UNIFIED_ADDRESSING: c_uint = 41;
 const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 102;
-const FILE_DESCRIPTORS_SUPPORTED: c_uint = 103;
-const RDMA_WITH_VIRTUAL_MEMORY_SUPPORTED: c_uint = 110;
 
 /// A CUDA device, in its primary context or an [adopted](Self::adopt) one. Any thread may use it,
 /// and no call changes that thread's current context.
@@ -88,16 +86,15 @@ impl Cuda {
             info.uuid = Some(uuid);
             info.survives_fork = false;
             info.free_may_wait = true;
-            let (mut pieces, textures) = (device_memory(ordinal), TextureLimits::of(ask)?);
+            let is_on_windows = is_on_windows();
+            let pieces = pieces(ordinal, is_on_windows, has);
+            let textures = TextureLimits::of(ask)?;
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
-                if cfg!(target_os = "linux") && has(FILE_DESCRIPTORS_SUPPORTED)? {
-                    pieces.handle_types = HANDLE_TYPE_FILE_DESCRIPTOR;
-                }
-                // An old driver does not know the attribute.
-                pieces.is_rdma_capable = has(RDMA_WITH_VIRTUAL_MEMORY_SUPPORTED)
-                    .unwrap_or(false)
-                    .into();
-                info.paging = paging(context.driver, &pieces);
+                info.paging = paging(context.driver, &pieces).map(|mut paging| {
+                    // Mapping can fail there with memory to spare, so the default pool does without.
+                    paging.is_slow = is_on_windows;
+                    paging
+                });
             }
             // By cuda.h, an address from `cuMemAlloc` can be bound to a texture with no offset.
             info.region_alignment = info.region_alignment.max(textures.alignment);
