@@ -17,7 +17,7 @@ pub(crate) enum Source {
     Dedicated {
         memory: Memory,
         size: u64,
-        _charge: Option<Charge>,
+        _charge: Charge,
     },
 }
 

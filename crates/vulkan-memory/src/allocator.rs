@@ -137,8 +137,10 @@ impl Allocator {
             return self.allocate_pooled(needs, granule, request);
         }
         self.in_best_type(memory_type_bits, request, |memory_type| {
-            let is_counted = self.driver.space_of(memory_type) == Space::Device;
-            let _charge = is_counted.then(|| self.device.charge(size)).transpose()?;
+            let _charge = match self.driver.space_of(memory_type) {
+                Space::Device => self.device.charge(size),
+                _ => self.pool(memory_type)?.charge(size),
+            }?;
             let memory = self.driver.allocate(size, memory_type, Some(dedicated))?;
             Ok(Source::Dedicated {
                 memory,

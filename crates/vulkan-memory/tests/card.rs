@@ -243,6 +243,20 @@ fn a_resource_that_needs_memory_of_its_own_gets_it_within_the_limit() {
 }
 
 #[test]
+fn dedicated_memory_of_the_host_counts_against_the_pinned_limit() {
+    with_card("pinned_limit=20000", |allocator, buffer, _| {
+        let held = |space| allocator.device().usage(space).held_bytes;
+        let of_the_host = Request::upload().memory_types(0b110);
+        let own = buffer(DEDICATED, of_the_host).unwrap();
+        assert_eq!([Space::Device, Space::Pinned].map(held), [0, DEDICATED]);
+        let error = buffer(DEDICATED, of_the_host).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        drop(own);
+        assert_eq!(held(Space::Pinned), 0);
+    });
+}
+
+#[test]
 fn only_memory_that_is_not_coherent_is_flushed_and_in_whole_atoms() {
     with_card("", |_, buffer, _| {
         let cached = Request::new(Flags::HOST_CACHED.as_raw(), 0);
