@@ -4,7 +4,7 @@ use crate::access::Access;
 use crate::context::Context;
 use crate::driver::{Driver, unavailable};
 use crate::error::{call, invalid};
-use crate::limits::{TextureLimits, is_on_windows, paging, pieces};
+use crate::limits::{TextureLimits, is_mapping_unreliable, paging, pieces};
 use crate::memory::Kind;
 use crate::observer::{MemoryChange, Observer};
 use crate::structures::AllocationProp;
@@ -86,13 +86,13 @@ impl Cuda {
             info.uuid = Some(uuid);
             info.survives_fork = false;
             info.free_may_wait = true;
-            let is_on_windows = is_on_windows();
-            let pieces = pieces(ordinal, is_on_windows, has);
+            let is_unreliable = is_mapping_unreliable(has)?;
+            let pieces = pieces(ordinal, is_unreliable, has);
             let textures = TextureLimits::of(ask)?;
             if has(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? {
                 info.paging = paging(context.driver, &pieces).map(|mut paging| {
-                    // Mapping can fail there with memory to spare, so the default pool does without.
-                    paging.is_slow = is_on_windows;
+                    // The default pool then does without.
+                    paging.is_slow = is_unreliable;
                     paging
                 });
             }

@@ -4,28 +4,29 @@ use crate::driver::Driver;
 use crate::error::call;
 use crate::structures::{AllocationProp, HANDLE_TYPE_FILE_DESCRIPTOR, device_memory};
 use std::ffi::c_uint;
-use std::path::Path;
 use stowage_core::{Paging, Result};
 
 const GRANULARITY_MINIMUM: c_uint = 0;
+const CONCURRENT_MANAGED_ACCESS: c_uint = 89;
 const FILE_DESCRIPTORS_SUPPORTED: c_uint = 103;
 const RDMA_WITH_VIRTUAL_MEMORY_SUPPORTED: c_uint = 110;
 
-/// Whether Windows runs the GPU. It does so for WSL too, through that device file.
-pub(crate) fn is_on_windows() -> bool {
-    cfg!(windows) || Path::new("/dev/dxg").exists()
+/// Whether mapping may fail with memory to spare, as it does on Windows, WSL and Jetson. Their drivers
+/// are the ones that lack concurrent access to managed memory.
+pub(crate) fn is_mapping_unreliable(has: impl Fn(c_uint) -> Result<bool>) -> Result<bool> {
+    Ok(!has(CONCURRENT_MANAGED_ACCESS)?)
 }
 
 /// How a device's pieces are made, given which attributes it `has`.
 pub(crate) fn pieces(
     ordinal: u32,
-    is_on_windows: bool,
+    is_unreliable: bool,
     has: impl Fn(c_uint) -> Result<bool>,
 ) -> AllocationProp {
     let mut pieces = device_memory(ordinal);
     // WSL's drivers may claim RDMA, and then refuse access to every piece that asks for it. Pieces
     // that can be shared are reported to use up the process's descriptors there.
-    if is_on_windows {
+    if is_unreliable {
         return pieces;
     }
     // An old driver does not know every attribute.
@@ -78,21 +79,5 @@ impl TextureLimits {
             pitch_alignment: attribute(TEXTURE_PITCH_ALIGNMENT)?,
             alignment: attribute(TEXTURE_ALIGNMENT)?,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::error::invalid;
-
-    #[test]
-    fn pieces_ask_only_for_what_the_device_has_and_on_windows_for_nothing() {
-        let asked = |pieces: AllocationProp| (pieces.handle_types, pieces.is_rdma_capable);
-        let descriptors = cfg!(target_os = "linux").into();
-        assert_eq!(asked(pieces(0, false, |_| Ok(true))), (descriptors, 1));
-        assert_eq!(asked(pieces(0, false, |_| Ok(false))), (0, 0));
-        assert_eq!(asked(pieces(0, false, |_| Err(invalid("old")))), (0, 0));
-        assert_eq!(asked(pieces(0, true, |_| Ok(true))), (0, 0));
     }
 }

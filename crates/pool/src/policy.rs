@@ -25,7 +25,8 @@ enum Kind {
 
 impl Policy {
     /// The default: [`PAGED`](Self::PAGED) where pages are quick to map, as on the host and CUDA,
-    /// and otherwise [`BFC`](Self::BFC). The pool's name says which was chosen.
+    /// and otherwise [`BFC`](Self::BFC). CUDA on Windows, WSL and Jetson gets `BFC` too. The pool's
+    /// name says which was chosen.
     pub const AUTO: Self = Self(Kind::Auto);
     /// One driver call for each allocation and each free.
     pub const DIRECT: Self = Self(Kind::Direct);

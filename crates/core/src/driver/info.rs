@@ -96,7 +96,8 @@ pub struct Paging {
     pub aliasing: bool,
     /// Whether an image can lie over mapped pieces. The default is yes.
     pub textures: bool,
-    /// Mapping may take milliseconds, so the default pool does without it. The default is no.
+    /// Mapping may take milliseconds or is unreliable, so the default pool does without it. The
+    /// default is no.
     pub is_slow: bool,
     /// The most that all reservations together can have. The default is no bound.
     pub address_space: u64,

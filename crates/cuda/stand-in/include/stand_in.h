@@ -26,6 +26,8 @@ uint64_t stand_in_used_bytes(int device);
 uint64_t stand_in_take_peak(int device);
 /* Gives each device this much memory. Call it before anything is allocated. */
 void stand_in_set_memory(uint64_t bytes);
+/* Acts as some of WSL's drivers do: it claims RDMA for mapped memory, and fails when that is asked for. */
+void stand_in_be_wsl(void);
 /* Has the two devices say that they have no direct access to each other. */
 void stand_in_part_devices(void);
 /* How often the entry point of this exported name has been called. */

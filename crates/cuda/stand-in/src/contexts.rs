@@ -127,11 +127,13 @@ entry_points! {
         uuid.set(uuid_of(index(device)?))
     }
 
-    fn cuDeviceGetAttribute(_state, value: Out<c_int>, attribute: u32, device: c_int) {
+    fn cuDeviceGetAttribute(state, value: Out<c_int>, attribute: u32, device: c_int) {
         index_or_ordinal(device)?;
         value.set(match attribute {
             // Unified addressing, virtual memory management, its file descriptors and RDMA, and memory pools.
             41 | 102 | 103 | 110 | 115 => 1,
+            // Concurrent access to managed memory.
+            89 => (!state.is_wsl).into(),
             // A warp's threads, and a block's registers and shared bytes.
             10 => 32,
             12 => 1 << 16,

@@ -69,6 +69,11 @@ extern "C" fn stand_in_set_memory(bytes: u64) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn stand_in_be_wsl() {
+    STATE.lock().is_wsl = true;
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn stand_in_part_devices() {
     STATE.lock().memory.has_no_peers = true;
 }

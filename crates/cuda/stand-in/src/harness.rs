@@ -104,6 +104,11 @@ impl StandIn {
         control!(self.stand_in_lose(device => c_int, code => u32) -> ());
     }
 
+    /// Acts as some of WSL's drivers do: it claims RDMA for mapped memory, and fails when that is asked for.
+    pub fn be_wsl(&self) {
+        control!(self.stand_in_be_wsl() -> ());
+    }
+
     /// Stops or resumes a stream's work.
     pub fn stall(&self, stream: *mut c_void, stalled: bool) {
         control!(self.stand_in_stall(stream.addr() => usize, stalled.into() => c_int) -> ());

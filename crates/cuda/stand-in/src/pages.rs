@@ -145,6 +145,10 @@ entry_points! {
         state.check_capture_mode()?;
         let device = device_of(of)?;
         whole_pages(0, size).and(rule(flags == 0, INVALID_VALUE, "the flags are zero"))?;
+        let asks_for_rdma = of.is_some_and(|of| of[6].to_ne_bytes()[1] != 0);
+        if state.is_wsl && asks_for_rdma {
+            return Err(Fault::Answer(UNKNOWN));
+        }
         state.memory.charge(device, size)?;
         let (number, backing) = (state.unique(), Backing::new(size));
         let sharing = if of.is_some_and(|of| of[1] == 1) { Sharing::Exportable } else { Sharing::Private };

@@ -27,6 +27,7 @@ pub const CAPTURE_UNJOINED: Code = 904;
 pub const CAPTURE_ISOLATION: Code = 905;
 pub const CAPTURE_IMPLICIT: Code = 906;
 pub const CAPTURED_EVENT: Code = 907;
+pub const UNKNOWN: Code = 999;
 
 pub const DEVICES: usize = 2;
 pub const TOTAL_MEMORY: u64 = 16 << 30;
@@ -54,6 +55,7 @@ pub struct Script {
 #[derive(Default)]
 pub struct State {
     pub started: bool,
+    pub is_wsl: bool,
     pub violations: u64,
     pub waiting_frees: u64,
     pub uploaded_bytes: u64,

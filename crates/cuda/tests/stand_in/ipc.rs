@@ -170,3 +170,18 @@ fn an_unmapped_buffer_of_the_paged_pool_is_in_an_allocation_of_the_driver() {
     }
     driver.assert_clean();
 }
+
+#[test]
+fn on_wsl_the_default_pool_maps_nothing_and_paged_works_but_cannot_export() {
+    let driver = StandIn::load();
+    driver.be_wsl();
+    {
+        let device = device(0);
+        assert_eq!(Policy::AUTO.pool(&device).unwrap().name(), "bfc");
+        let mut buffer = Policy::PAGED.pool(&device).unwrap().allocate(MIB).unwrap();
+        let (near, _far) = UnixStream::pair().unwrap();
+        let error = Cuda::export_buffer(&mut buffer, near).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+    }
+    driver.assert_clean();
+}
