@@ -1,4 +1,4 @@
-/* Stowage's memory for your own Vulkan buffers and images. docs/vulkan-memory.md is the manual. */
+/* Stowage's memory for your own Vulkan buffers and images. docs/vulkan.md is the manual. */
 
 #ifndef STOWAGE_VULKAN_H
 #define STOWAGE_VULKAN_H

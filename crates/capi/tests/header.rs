@@ -46,7 +46,7 @@ fn the_adaptors_header_is_current() {
 #[test]
 fn the_vulkan_header_is_current() {
     check("src/vulkan.rs", "include/stowage_vulkan.h", |config| {
-        let note = "/* Stowage's memory for your own Vulkan buffers and images. docs/vulkan-memory.md is the manual. */";
+        let note = "/* Stowage's memory for your own Vulkan buffers and images. docs/vulkan.md is the manual. */";
         config.header = Some(note.into());
         config.include_guard = Some("STOWAGE_VULKAN_H".into());
         config.sys_includes = vec!["stowage.h".into(), "vulkan/vulkan_core.h".into()];

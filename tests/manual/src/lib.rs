@@ -26,8 +26,6 @@ mod streams {}
 mod tensors {}
 #[doc = include_str!("../../../docs/vulkan.md")]
 mod vulkan {}
-#[doc = include_str!("../../../docs/vulkan-memory.md")]
-mod vulkan_memory {}
 #[doc = include_str!("../../../docs/wgpu.md")]
 mod wgpu {}
 #[doc = include_str!("../../../docs/writing-a-backend.md")]
