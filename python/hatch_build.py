@@ -61,10 +61,7 @@ class Native(BuildHookInterface):  # type: ignore[misc]
         native[Path(build(root, "stowage-capi", "libstowage_capi.so"))] = Path("libstowage.so.0")
         # The program finds its layers beside itself.
         for name in ("stowage", "stowage-layers"):
-            product = build(root, "stowage-cli", name)
-            build_data["shared_scripts"][product] = name
-            # For `python -m stowage`, which cannot know where an installer puts scripts.
-            native[Path(product)] = Path(name)
+            build_data["shared_scripts"][build(root, "stowage-cli", name)] = name
         for source, place in native.items():
             build_data["force_include"][str(source)] = f"stowage/native/{place}"
         build_data["force_include"][str(root / "LICENSE")] = "stowage/LICENSE"

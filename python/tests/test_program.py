@@ -7,15 +7,9 @@ from pathlib import Path
 
 import pytest
 
-import stowage
+from stowage.__main__ import program
 
 MIB = 1 << 20
-
-
-def program() -> Path:
-    """It lies in `bin`, beside the package or at the top of its environment."""
-    folders = Path(stowage.__file__).parents
-    return next(path for folder in folders if (path := folder / "bin" / "stowage").exists())
 
 
 @pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
