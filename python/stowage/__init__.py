@@ -1,4 +1,4 @@
-"""Runs PyTorch, NumPy, CuPy and TensorFlow on the Stowage device memory allocator.
+"""Runs PyTorch, NumPy, CuPy, TVM and TensorFlow on the Stowage device memory allocator.
 
 Each `use_` function takes a settings string, such as `"limit=6GiB"`. The engines of one
 process share each device, with its limit and its statistics.

@@ -155,5 +155,5 @@ def trim(backend: Backend, ordinal: int = 0) -> None:
 
 
 def retire_stream(handle: int, ordinal: int = 0) -> None:
-    """Call this before destroying a raw CUDA stream that an engine used as an `ExternalStream`."""
+    """Call this before destroying a raw CUDA stream that you gave to `Budget.allocate`."""
     check(c.stowage_retire_stream(device("cuda", ordinal), handle))

@@ -22,7 +22,8 @@ def name_lines() -> None:
         for engine in _ENGINES
         if (spec := importlib.util.find_spec(engine)) and spec.origin
     ]
-    shim = ctypes.CDLL(str(_shims.build(NATIVE / "python" / "lines.cpp", sys.version, [])))
+    source = NATIVE / "python" / "lines.cpp"
+    shim = ctypes.CDLL(str(_shims.build(source, "naming lines", sys.version, [])))
     array = (ctypes.c_char_p * len(folders))(*folders)
     shim.stowage_name_lines(array, ctypes.c_size_t(len(folders)))
 

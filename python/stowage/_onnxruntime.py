@@ -21,7 +21,7 @@ def onnxruntime_cuda_options(ordinal: int = 0, settings: str = "") -> dict[str, 
     handle = device("cuda", ordinal)
     check(c.stowage_adaptor_track_all_work(handle))
     source = NATIVE / "onnxruntime" / "cuda.cpp"
-    shim = ctypes.CDLL(str(_shims.build(source, "", [f"-DORDINAL={ordinal:d}"])))
+    shim = ctypes.CDLL(str(_shims.build(source, "ONNX Runtime", "", [f"-DORDINAL={ordinal:d}"])))
     shim.stowage_ort_cuda_serve(handle)
     options = {"device_id": ordinal, "user_compute_stream": _LEGACY_STREAM}
     options |= {"has_user_compute_stream": 1, "do_copy_in_default_stream": 1}

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from . import _shims
 from ._cupy import use_cupy
 from ._library import StowageError, configure, devices_in_use, stats, trim
 from ._names import name_lines
@@ -28,8 +29,7 @@ def obstacle_to(start: Callable[[str], object]) -> str | None:
     try:
         start(os.environ.get("STOWAGE_RUN_CONF", ""))
     except (StowageError, OSError) as error:
-        lines = str(error).splitlines()
-        return next((line for line in lines if "error:" in line), lines[0])
+        return _shims.gist(error)
     return None
 
 

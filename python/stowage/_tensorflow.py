@@ -26,7 +26,7 @@ def use_tensorflow(settings: str = "", *, bfc: bool = False) -> None:
     # It is installed under several names, so the file's own date stands for its version.
     version = str(framework.stat().st_mtime_ns)
     flags = [f"-isystem{root / 'include'}", str(framework)]
-    plugin = _shims.build(NATIVE / "tensorflow" / "plugin.cpp", version, flags)
+    plugin = _shims.build(NATIVE / "tensorflow" / "plugin.cpp", "TensorFlow", version, flags)
     configure("host", settings)
     ours = {_PLUGINS: str(plugin), "STOWAGE_TF_BFC": str(int(bfc))}
     if os.environ.get(_PLUGINS):

@@ -40,7 +40,7 @@ def build(source: Path, *more_flags: str) -> str:
         str(root / "lib" / "libc10.so"),
         *more_flags,
     ]
-    return str(_shims.build(source, torch.__version__, flags))
+    return str(_shims.build(source, f"PyTorch {torch.__version__}", torch.__version__, flags))
 
 
 def build_with_cuda(source: Path, *libraries: str) -> str:
@@ -99,8 +99,7 @@ def _whole_allocator() -> ctypes.CDLL | str:
     try:
         shim = ctypes.CDLL(build_with_cuda(NATIVE / "pytorch" / "allocator" / "allocator.cpp"))
     except (StowageError, OSError) as error:
-        lines = str(error).splitlines()
-        return next((line for line in lines if "error:" in line), lines[0])
+        return _shims.gist(error)
     shim.stowage_torch_install.restype = ctypes.c_char_p
     shim.stowage_torch_settings_if_expandable.restype = ctypes.c_char_p
     shim.stowage_torch_budget_at.argtypes = [c_void_p, c_void_p]

@@ -33,7 +33,8 @@ def _register(host: str, cuda: str) -> list[bytes]:
         versions = [importlib.import_module(name).__version__ for name in ("tvm", "tvm_ffi")]
     except ImportError as error:
         raise StowageError(f"this TVM is too old for the adaptor: {error}") from error
-    shim = _shims.build(NATIVE / "tvm" / "allocator.cpp", " ".join(versions), compiler_flags())
+    source = NATIVE / "tvm" / "allocator.cpp"
+    shim = _shims.build(source, "TVM", " ".join(versions), compiler_flags())
     use, kept = ctypes.CDLL(str(shim)).stowage_tvm_use, [host.encode(), cuda.encode()]
     use.restype = ctypes.c_char_p
     if obstacle := use(*kept):

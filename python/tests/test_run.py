@@ -62,6 +62,12 @@ def test_a_module_and_code_run_as_under_python(tmp_path: Path) -> None:
     assert run(tmp_path, "", "-m", "calendar", "2001", "2").stdout.split()[0] == "February"
 
 
+@pytest.mark.parametrize("words", ["-O -m stowage", "-Om stowage", "-Omstowage", "-O -mstowage"])
+def test_pythons_own_options_reach_the_script_however_they_are_joined(words: str) -> None:
+    command = [sys.executable, *words.split(), "run", "-c", "print(__debug__)"]
+    assert subprocess.check_output(command, text=True) == "False\n"
+
+
 LATE_PICKLE = """
 import atexit, pickle, sys
 class Checkpoint: ...
@@ -97,8 +103,8 @@ def test_without_a_compiler_torch_still_imports_and_is_said_to_be_unserved(
     done = run(tmp_path, "import numpy, torch; print(torch.ones(3).sum().item())", "JOB")
     assert (done.returncode, done.stdout) == (0, "3.0\n"), done.stderr
     assert "served numpy\n" in done.stderr
-    assert "NOT served: torch: the adaptor for version" in done.stderr
-    assert "needs a C++ compiler" in done.stderr
+    assert "NOT served: torch: the adaptor for PyTorch 2." in done.stderr
+    assert "needs a C++ compiler, and there is no 'no-such-compiler'" in done.stderr
 
 
 OUT_OF_REACH = """

@@ -96,6 +96,17 @@ assert model.stats().live_bytes == 8 * MIB
     run(script, CXX=f"c++ -I{tmp_path}", XDG_CACHE_HOME=str(tmp_path))
 
 
+def test_without_a_compiler_there_is_one_error_that_says_what_to_do(tmp_path: Path) -> None:
+    script = """
+torch.__version__ = "2.99.0"
+warnings.simplefilter("error")
+with pytest.raises(stowage.StowageError, match="PyTorch 2.99.0 needs a C.. compiler") as raised:
+    stowage.use_torch_cuda()
+assert raised.value.__context__ is None and "XDG" not in str(raised.value)
+"""
+    run(script, CXX="no-such-compiler", XDG_CACHE_HOME=str(tmp_path))
+
+
 def test_torch_memory_saver_gets_what_is_allocated_in_its_regions(tmp_path: Path) -> None:
     source, library = Path(__file__).with_name("memory_saver.c"), tmp_path / "saver.so"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)

@@ -78,7 +78,8 @@ class Model(nn.Module):
 
 def own_pool_bytes() -> int:
     source = Path(__file__).with_name("tvm_pool.cpp")
-    held = ctypes.CDLL(str(_shims.build(source, tvm.__version__, _tvm.compiler_flags()))).held
+    shim = _shims.build(source, "TVM", tvm.__version__, _tvm.compiler_flags())
+    held = ctypes.CDLL(str(shim)).held
     held.restype = ctypes.c_size_t
     return held()
 
