@@ -4,14 +4,10 @@ PyTorch keeps its own allocator. Nothing here imports it, or starts CUDA before 
 """
 
 import atexit
-import importlib.abc
-import importlib.machinery
-import importlib.util
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -65,47 +61,15 @@ class Recorder:
                 print(f"stowage: cannot write {path}: {error}", file=sys.stderr)
 
 
-def record(torch: ModuleType, folder: Path) -> None:
+def start(folder: str | os.PathLike[str]) -> None:
+    """Has this process write its snapshot into `folder`, if its PyTorch comes to use a GPU."""
+    torch = sys.modules["torch"]
+
     def begin() -> None:
         # The others, such as cudaMallocAsync, keep no history.
         if (backend := torch.cuda.get_allocator_backend()) in ("native", "stowage"):
-            Recorder(torch, folder)
+            Recorder(torch, Path(folder))
         else:
             print(f"stowage: PyTorch's {backend} allocator has no history", file=sys.stderr)
 
     torch.cuda._lazy_call(begin)
-
-
-class AfterTorch(importlib.abc.MetaPathFinder):
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.is_finding = folder, False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != "torch" or self.is_finding or name in sys.modules:
-            return None
-        self.is_finding = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.is_finding = False
-        # A folder that only has the name has no origin.
-        if spec and spec.loader and spec.origin:
-            execute = spec.loader.exec_module
-
-            def execute_and_record(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == name:
-                    record(module, self.folder)
-
-            spec.loader.exec_module = execute_and_record  # type: ignore[method-assign]
-        return spec
-
-
-def start(folder: str | os.PathLike[str]) -> None:
-    """Has this process write its snapshot into `folder`, if it comes to use PyTorch on a GPU."""
-    if "torch" in sys.modules:
-        record(sys.modules["torch"], Path(folder).absolute())
-    else:
-        sys.meta_path.insert(0, AfterTorch(Path(folder).absolute()))

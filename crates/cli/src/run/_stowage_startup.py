@@ -13,7 +13,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 ENGINES = ["numpy", "torch", "cupy", "tvm"]
 OTHER_ENGINES = ["tensorflow", "jax", "onnxruntime"]
 FOLDER = os.environ.get("STOWAGE_RUN", "")
+# Under `--explain`, the folder for PyTorch's snapshots. No adaptor is turned on then.
+RECORDINGS = os.environ.get("STOWAGE_EXPLAIN", "")
 
 
 class Notes:
@@ -74,28 +76,49 @@ def note_unserved(what: str) -> None:
         print(f"stowage: not served in process {os.getpid()}: {what}", file=sys.stderr)
 
 
+def serve(engine: str) -> None:
+    package = from_package("_run", engine)
+    try:
+        parts = package.turn_on(engine) if package else []
+    except RuntimeError as error:
+        notes.add("unserved", f"{engine}: {error}")
+        raise
+    for part, obstacle in parts:
+        if obstacle:
+            note_unserved(f"{part}: {obstacle}")
+        else:
+            notes.add("served", part)
+
+
+def record(_engine: str) -> None:
+    if package := from_package("_explain", "the recording"):
+        package.start(RECORDINGS)
+
+
 class AfterImport:
     """A finder that leaves the finding to the others, and acts when an engine's import ends."""
 
-    def __init__(self) -> None:
-        self.awaited = set(ENGINES)
+    def __init__(self, engines: list[str], action: Callable[[str], None]) -> None:
+        self.engines, self.action = engines, action
+        self.awaited = set(engines)
         self.being_found: set[str] = set()
 
-    def turn_on(self, engine: str) -> None:
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        for engine in self.engines:
+            if engine in sys.modules:
+                self.act_once(engine)
+
+    def act_once(self, engine: str) -> None:
+        if engine not in self.awaited:
+            return
         self.awaited.remove(engine)
-        package = from_package("_run", engine)
         try:
-            parts = package.turn_on(engine) if package else []
-        except RuntimeError as error:
+            self.action(engine)
+        except RuntimeError:
             # The import fails, and may be tried again.
             self.awaited.add(engine)
-            notes.add("unserved", f"{engine}: {error}")
             raise
-        for part, obstacle in parts:
-            if obstacle:
-                note_unserved(f"{part}: {obstacle}")
-            else:
-                notes.add("served", part)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -114,13 +137,13 @@ class AfterImport:
         if spec and spec.loader and spec.origin:
             execute = spec.loader.exec_module
 
-            def execute_and_turn_on(module: ModuleType) -> None:
+            def execute_and_act(module: ModuleType) -> None:
                 execute(module)
                 # One loader may serve many modules.
-                if module.__name__ == name and name in self.awaited:
-                    self.turn_on(name)
+                if module.__name__ == name:
+                    self.act_once(name)
 
-            spec.loader.exec_module = execute_and_turn_on  # type: ignore[method-assign]
+            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
         return spec
 
 
@@ -133,17 +156,12 @@ def note_the_end() -> None:
 
 
 def start() -> None:
-    if folder := os.environ.get("STOWAGE_EXPLAIN"):
-        if package := from_package("_explain", "the recording"):
-            package.start(folder)
+    if RECORDINGS:
+        AfterImport(["torch"], record).install()
         return
-    hook = AfterImport()
-    sys.meta_path.insert(0, hook)
     os.register_at_fork(after_in_child=notes.begin_in_fork)
     atexit.register(note_the_end)
-    for engine in ENGINES:
-        if engine in sys.modules and engine in hook.awaited:
-            hook.turn_on(engine)
+    AfterImport(ENGINES, serve).install()
 
 
 if FOLDER:

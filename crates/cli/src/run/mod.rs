@@ -7,10 +7,11 @@ mod summary;
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use stowage::Platform;
 use summary::Witness;
+use tempfile::TempDir;
 
 /// The files that every Python of the command finds first on its path.
 const STARTUP: [(&str, &str); 2] = [
@@ -18,6 +19,8 @@ const STARTUP: [(&str, &str); 2] = [
     ("_stowage_startup.py", include_str!("_stowage_startup.py")),
 ];
 const GROUP_SETTINGS: &str = "STOWAGE_RUN_GROUP";
+/// While it names a folder, Pythons record there and turn no adaptor on.
+const RECORDINGS: &str = "STOWAGE_EXPLAIN";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,9 +78,8 @@ impl std::fmt::Display for CannotStart {
 fn run_and_report(args: &Args) -> Result<ExitStatus> {
     let mut command = args.command()?;
     let signals = process::Signals::block();
-    let folder = tempfile::Builder::new().prefix("stowage-run-").tempdir();
-    let folder = folder.context("cannot make a temporary folder")?;
-    let path = &std::path::absolute(folder.path())?;
+    let folder = temporary_folder("stowage-run-")?;
+    let path = folder.path();
     start_pythons_from(path, &mut command)?;
     let recordings = args.explain.then(|| recordings_folder(&mut command));
     let recordings = recordings.transpose()?;
@@ -94,6 +96,7 @@ fn run_and_report(args: &Args) -> Result<ExitStatus> {
         let failure = CannotStart(error.kind(), command.get_program().into());
         anyhow::Error::new(error).context(failure)
     })?;
+    let recordings = recordings.map(TempDir::keep);
     let (mut witness, pid) = (Witness::new(path), child.id());
     let status = signals.wait(child, || witness.look(pid))?;
     match recordings {
@@ -132,13 +135,17 @@ fn start_pythons_from(folder: &Path, command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn recordings_folder(command: &mut Command) -> Result<PathBuf> {
-    let folder = tempfile::Builder::new()
-        .prefix("stowage-explain-")
-        .tempdir()?;
-    let folder = std::path::absolute(folder.keep())?;
-    command.env("STOWAGE_EXPLAIN", &folder);
+fn recordings_folder(command: &mut Command) -> Result<TempDir> {
+    let folder = temporary_folder("stowage-explain-")?;
+    command.env(RECORDINGS, folder.path());
     Ok(folder)
+}
+
+/// Its path is absolute, since the command may change its directory.
+fn temporary_folder(prefix: &str) -> Result<TempDir> {
+    let parent = std::path::absolute(std::env::temp_dir());
+    let folder = parent.and_then(|parent| TempDir::with_prefix_in(prefix, parent));
+    folder.context("cannot make a temporary folder")
 }
 
 impl Args {
@@ -168,7 +175,7 @@ impl Args {
         let group = self.group_settings()?;
         let builder = Platform::builder().settings(&group);
         builder.settings(&self.settings).check_settings()?;
-        command.env(GROUP_SETTINGS, group);
+        command.env(GROUP_SETTINGS, group).env_remove(RECORDINGS);
         command.env("STOWAGE_RUN_CONF", &self.settings);
         if self.name_lines {
             command.env("STOWAGE_RUN_NAME_LINES", "1");

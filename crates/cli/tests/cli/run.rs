@@ -110,6 +110,23 @@ fn a_program_that_uses_stowage_itself_is_under_the_limit_and_in_the_summary() {
 }
 
 #[test]
+fn a_run_inside_one_that_explains_still_turns_the_adaptors_on() {
+    let script = "\"$0\" run --limit 1GiB -- printenv STOWAGE_EXPLAIN";
+    assert_eq!(
+        run("--explain", script).output().unwrap().status.code(),
+        Some(1)
+    );
+}
+
+#[test]
+fn a_command_that_cannot_start_leaves_no_folder() {
+    let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new(STOWAGE));
+    let command = command.args(["run", "--explain", "no-such"]);
+    command.env("TMPDIR", folder.path()).output().unwrap();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn top_shows_members_with_their_names_as_text() {
     let (group, name) = (format!("top-{}", std::process::id()), "kv\x1b[5m\u{9b}");
     let builder = Platform::builder().ignore_environment();
