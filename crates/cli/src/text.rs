@@ -16,6 +16,18 @@ pub fn printable(name: &str) -> String {
     name.chars().take(MAX_CHARS).map(replace).collect()
 }
 
+/// JSON escapes only the first 32 controls, and a terminal acts on the others too.
+pub fn printable_json(value: &serde_json::Value) -> String {
+    let mut text = String::new();
+    for c in format!("{value:#}").chars() {
+        match c.is_control() && c != '\n' {
+            true => text += &format!("\\u{:04x}", c as u32),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
 /// Breaks `text` into lines between words, each of which starts with `indent`.
 pub fn wrap(text: &str, indent: &str) -> String {
     let options = textwrap::Options::new(WIDTH)

@@ -26,6 +26,7 @@ pub use folder::explain_folder;
 use crate::args::parse_size;
 use crate::progress::Progress;
 use crate::source::Choice;
+use crate::text::printable_json;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::collections::HashSet;
@@ -89,7 +90,7 @@ fn explain_messages(messages: Vec<Message>, args: &Args) -> Result<()> {
     let mut out = io::stdout().lock();
     if args.json {
         let objects: Value = answers.map(|answer| answer.json()).collect();
-        return Ok(writeln!(out, "{objects:#}")?);
+        return Ok(writeln!(out, "{}", printable_json(&objects))?);
     }
     for (index, answer) in answers.enumerate() {
         let gap = if (1..=MOST_WHOLE_MESSAGES).contains(&index) {
@@ -113,7 +114,7 @@ fn explain_traces(traces: Vec<Trace>, args: &Args) -> Result<()> {
     let mut out = io::stdout().lock();
     if args.json {
         let objects: Value = explanations.iter().map(json::object).collect();
-        return Ok(writeln!(out, "{objects:#}")?);
+        return Ok(writeln!(out, "{}", printable_json(&objects))?);
     }
     explanations.sort_by_key(|explanation| explanation.diagnosis.is_none());
     let mut said = HashSet::new();

@@ -2,6 +2,7 @@
 
 mod table;
 
+use crate::text::printable_json;
 use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
@@ -25,13 +26,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let groups = groups()?;
     if args.json {
-        let text = serde_json::to_string_pretty(&json!({ "groups": groups }))?;
-        // JSON escapes only the first 32 controls, and a terminal acts on the others too.
-        let escape = |c: char| match c.is_control() && c != '\n' {
-            true => format!("\\u{:04x}", c as u32),
-            false => c.into(),
-        };
-        let text: String = text.chars().map(escape).collect();
+        let text = printable_json(&json!({ "groups": groups }));
         return Ok(writeln!(io::stdout(), "{text}")?);
     }
     ensure!(

@@ -104,11 +104,13 @@ fn less_held_than_live_is_not_printed() {
 fn a_pool_snapshot_is_explained_and_its_names_stay_text() {
     let pool = Policy::BFC.pool(&Backend::Dry.open(0).unwrap()).unwrap();
     let _buffer = pool
-        .allocate(Request::new(4 * MIB).name("kv\x1b[2J"))
+        .allocate(Request::new(4 * MIB).name("kv\x1b[2J\u{9b}"))
         .unwrap();
     let mut json = Vec::new();
     stowage_trace::Snapshot::of(&pool).write(&mut json).unwrap();
-    File::new(json).assert_says(
+    let file = File::new(json);
+    assert!(!file.text("explain job --json").contains(['\x1b', '\u{9b}']));
+    file.assert_says(
         "explain job",
         &["dry:0 had 4 MiB live", "1 buffer kv\u{fffd}[2J", "record="],
     );
