@@ -121,6 +121,13 @@ def test_pythons_that_are_out_of_reach_are_named(tmp_path: Path) -> None:
     assert "NOT served: numpy, since" in summary and "No module named 'stowage'" in summary
 
 
+def test_a_python_that_an_inner_run_serves_is_not_called_unserved(tmp_path: Path) -> None:
+    inner = [sys.executable, "-m", "stowage", "run", "JOB"]
+    summary = run(tmp_path, "import numpy, time; time.sleep(2)", "--", *inner).stderr
+    assert "served numpy" in summary and "the inner `stowage run`" in summary
+    assert "NOT served" not in summary and "served nothing" not in summary
+
+
 def test_a_python_with_the_package_is_served_whatever_its_path(tmp_path: Path) -> None:
     # This treats the package's folder as Python does site-packages.
     folder = str(Path(stowage.__file__).parent.parent)

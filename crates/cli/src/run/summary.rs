@@ -20,6 +20,8 @@ pub struct Witness {
     members: BTreeMap<u32, (String, BTreeMap<String, u64>)>,
     /// By process id: its command, and at how many looks it was seen.
     pythons: BTreeMap<u32, (String, u32)>,
+    /// By process id, the command of each `stowage run` inside this one. It has its processes' notes.
+    inner_runs: BTreeMap<u32, String>,
 }
 
 #[derive(Default)]
@@ -38,6 +40,7 @@ impl Witness {
             folder: folder.into(),
             members: BTreeMap::new(),
             pythons: BTreeMap::new(),
+            inner_runs: BTreeMap::new(),
         }
     }
 
@@ -46,10 +49,17 @@ impl Witness {
         let mut unvisited = vec![root];
         while let Some(pid) = unvisited.pop() {
             let process = PathBuf::from(format!("/proc/{pid}"));
-            unvisited.extend(children(&process));
-            if let Some((pid, command)) = own_pid(&process).zip(python_command(&process)) {
-                self.pythons.entry(pid).or_insert((command, 0)).1 += 1;
+            match own_pid(&process).zip(program_and_command(&process)) {
+                Some((pid, (program, command))) if is_run(&program, &command) => {
+                    self.inner_runs.insert(pid, command);
+                    continue;
+                }
+                Some((pid, (program, command))) if program.starts_with("python") => {
+                    self.pythons.entry(pid).or_insert((command, 0)).1 += 1;
+                }
+                _ => {}
             }
+            unvisited.extend(children(&process));
         }
     }
 
@@ -86,6 +96,16 @@ impl Witness {
                 }
                 _ => processes.push(notes),
             }
+        }
+        for (pid, command) in self.inner_runs {
+            // `python -m stowage run` wrote notes before it became the program.
+            processes.retain(|process| process.pid != pid);
+            processes.push(Process {
+                pid,
+                command,
+                served: vec!["what the inner `stowage run` has listed".into()],
+                ..Process::default()
+            });
         }
         // A Python may be seen once before it has written its notes.
         for (pid, (command, looks)) in self.pythons {
@@ -220,14 +240,13 @@ fn own_pid(process: &Path) -> Option<u32> {
     ids.split_whitespace().next_back()?.parse().ok()
 }
 
-fn python_command(process: &Path) -> Option<String> {
+fn program_and_command(process: &Path) -> Option<(String, String)> {
     let program = fs::read_link(process.join("exe")).ok()?;
-    (program.file_name()?.to_str()?).strip_prefix("python")?;
     let words = fs::read(process.join("cmdline")).ok()?;
-    Some(
-        String::from_utf8_lossy(&words)
-            .replace('\0', " ")
-            .trim()
-            .into(),
-    )
+    let command = String::from_utf8_lossy(&words).replace('\0', " ");
+    Some((program.file_name()?.to_str()?.into(), command.trim().into()))
+}
+
+fn is_run(program: &str, command: &str) -> bool {
+    program == "stowage" && command.contains("stowage run ")
 }
