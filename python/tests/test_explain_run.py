@@ -51,4 +51,4 @@ def test_each_rank_gets_its_answer_and_the_job_keeps_its_status(tmp_path: Path) 
 def test_a_job_without_pytorch_has_nothing_to_explain(tmp_path: Path) -> None:
     done = run(tmp_path, "-c", "pass")
     assert done.returncode == 0 and "nothing to explain" in done.stdout
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.rglob("*")) == [tmp_path / f"stowage-{os.geteuid()}"]

@@ -50,14 +50,8 @@ pub fn make(sh: &Shell, with_python: bool) -> Result<PathBuf> {
             "python3 -m pip install -q --no-deps --target {bundle}/python ./python"
         )
         .run()?;
-        // The wheel has the program twice, and the bundle has it already.
-        for copy in [
-            "bin",
-            "stowage/native/stowage",
-            "stowage/native/stowage-layers",
-        ] {
-            sh.remove_path(bundle.join("python").join(copy))?;
-        }
+        // The bundle has the program already.
+        sh.remove_path(bundle.join("python/bin"))?;
         copy_all(sh, "adaptors/pytorch", "py", &bundle)?;
         copy_all(sh, "tests/differential", "py", &bundle)?;
     }

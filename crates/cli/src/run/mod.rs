@@ -1,10 +1,11 @@
 //! `stowage run`: a command, whose whole tree of processes is one group.
 
+mod folders;
 mod layers;
 mod process;
 mod summary;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
@@ -78,7 +79,7 @@ impl std::fmt::Display for CannotStart {
 fn run_and_report(args: &Args) -> Result<ExitStatus> {
     let mut command = args.command()?;
     let signals = process::Signals::block();
-    let folder = temporary_folder("stowage-run-")?;
+    let folder = folders::for_code()?;
     let path = folder.path();
     start_pythons_from(path, &mut command)?;
     let recordings = args.explain.then(|| recordings_folder(&mut command));
@@ -136,16 +137,9 @@ fn start_pythons_from(folder: &Path, command: &mut Command) -> Result<()> {
 }
 
 fn recordings_folder(command: &mut Command) -> Result<TempDir> {
-    let folder = temporary_folder("stowage-explain-")?;
+    let folder = folders::for_recordings()?;
     command.env(RECORDINGS, folder.path());
     Ok(folder)
-}
-
-/// Its path is absolute, since the command may change its directory.
-fn temporary_folder(prefix: &str) -> Result<TempDir> {
-    let parent = std::path::absolute(std::env::temp_dir());
-    let folder = parent.and_then(|parent| TempDir::with_prefix_in(prefix, parent));
-    folder.context("cannot make a temporary folder")
 }
 
 impl Args {

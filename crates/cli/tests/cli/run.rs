@@ -5,6 +5,7 @@ use serde_json::Value;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use stowage::{Backend, Platform, Request};
 
@@ -123,7 +124,26 @@ fn a_command_that_cannot_start_leaves_no_folder() {
     let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new(STOWAGE));
     let command = command.args(["run", "--explain", "no-such"]);
     command.env("TMPDIR", folder.path()).output().unwrap();
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    let left = Vec::from_iter(folder.path().read_dir().unwrap().map(Result::unwrap));
+    let [users_own] = &left[..] else {
+        panic!("{left:?}");
+    };
+    assert_eq!(users_own.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn no_other_user_can_put_code_where_a_daemon_would_still_look() {
+    let (folder, mut command) = (tempfile::tempdir().unwrap(), run("", "echo $PYTHONPATH"));
+    let command = (command.env_remove("PYTHONPATH")).env("TMPDIR", folder.path());
+    let path = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    let (path, open) = (Path::new(path.trim()), PermissionsExt::from_mode(0o777));
+    let parent = path.parent().unwrap();
+    assert!(!path.exists() && parent != folder.path());
+    assert_eq!(parent.metadata().unwrap().permissions().mode() & 0o022, 0);
+
+    std::fs::set_permissions(parent, open).unwrap();
+    let output = command.output().unwrap();
+    assert!(output.stdout.is_empty() && errors(&output).contains("only you can write"));
 }
 
 #[test]
