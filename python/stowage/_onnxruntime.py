@@ -6,16 +6,13 @@ from ctypes import c_void_p
 from . import _shims
 from ._library import NATIVE, c, check, configure, device
 
-# cudaStreamLegacy. The provider takes null to mean that it should make streams of its own.
-_LEGACY_STREAM = 1
-
 c.stowage_adaptor_track_all_work.argtypes = [c_void_p]
 
 
 def onnxruntime_cuda_options(ordinal: int = 0, settings: str = "") -> dict[str, str]:
     """Returns the options with which `CUDAExecutionProvider` takes its memory from Stowage.
 
-    The provider tells its allocator of no stream, so they also put all its work on the default one.
+    The provider then does all its work on the default stream, and refuses a `user_compute_stream`.
     """
     configure("cuda", settings)
     handle = device("cuda", ordinal)
@@ -23,8 +20,7 @@ def onnxruntime_cuda_options(ordinal: int = 0, settings: str = "") -> dict[str, 
     source = NATIVE / "onnxruntime" / "cuda.cpp"
     shim = ctypes.CDLL(str(_shims.build(source, "ONNX Runtime", "", [f"-DORDINAL={ordinal:d}"])))
     shim.stowage_ort_cuda_serve(handle)
-    options = {"device_id": ordinal, "user_compute_stream": _LEGACY_STREAM}
-    options |= {"has_user_compute_stream": 1, "do_copy_in_default_stream": 1}
+    options = {"device_id": ordinal, "do_copy_in_default_stream": 1}
     for name in ("alloc", "free", "empty_cache"):
         address = ctypes.cast(shim[f"stowage_ort_cuda_{name}"], c_void_p).value
         options[f"gpu_external_{name}"] = address or 0

@@ -12,7 +12,9 @@ def test_each_device_has_its_three_functions(capfd: pytest.CaptureFixture[str]) 
     for ordinal, options in enumerate(
         [stowage.onnxruntime_cuda_options(ordinal, SETTINGS) for ordinal in (0, 1)]
     ):
-        assert (options["device_id"], options["user_compute_stream"]) == (str(ordinal), "1")
+        assert options["device_id"] == str(ordinal)
+        # The provider does not start with both a stream and an allocator of the caller's.
+        assert not {"user_compute_stream", "has_user_compute_stream"} & set(options)
         allocate = CFUNCTYPE(c_void_p, c_size_t)(int(options["gpu_external_alloc"]))
         free = CFUNCTYPE(None, c_void_p)(int(options["gpu_external_free"]))
         empty_cache = CFUNCTYPE(None)(int(options["gpu_external_empty_cache"]))
