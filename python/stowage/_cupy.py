@@ -84,24 +84,34 @@ def use_cupy(settings: str = "") -> None:
     )
 
 
+def _handle(stream: Any, ordinal: int) -> int:  # noqa: ANN401
+    """What Stowage knows a stream by."""
+    import cupy
+
+    if stream.ptr != _PER_THREAD_STREAM:
+        return int(stream.ptr)
+    # That handle names another stream on each thread, so an idle one stands in for it.
+    own = vars(_of_thread).setdefault("streams", {})
+    if ordinal not in own:
+        own[ordinal] = cupy.cuda.Stream(non_blocking=True)
+    return int(own[ordinal].ptr)
+
+
 def _owner(ordinal: int) -> int:
     """The stream that a new array's memory belongs to."""
     import cupy
 
     stream = cupy.cuda.get_current_stream()
-    if stream.ptr == _PER_THREAD_STREAM:
-        # That handle names another stream on each thread, so an idle one stands in for it.
-        own = vars(_of_thread).setdefault("streams", {})
-        if ordinal not in own:
-            own[ordinal] = cupy.cuda.Stream(non_blocking=True)
-        return int(own[ordinal].ptr)
-    if _captures and stream.ptr not in _captures and stream.is_capturing():
+    handle = _handle(stream, ordinal)
+    # The legacy stream joins no capture, and asking it during one may raise.
+    may_join = stream.ptr > _LAST_DEFAULT_STREAM
+    if _captures and may_join and handle not in _captures and stream.is_capturing():
         # In no budget, since nothing tells whose graph it has joined.
         with no_budget():
-            check(c.stowage_graph_pool_begin(_device(ordinal), stream.ptr, None))
-        _captures[stream.ptr] = ordinal
-        _joined.add(stream.ptr)
-    return int(stream.ptr)
+            check(c.stowage_graph_pool_begin(_device(ordinal), handle, None))
+        _captures[handle] = ordinal
+        _joined.add(handle)
+    return handle
 
 
 def _safe_from_sleep(malloc: Callable[[int, int], int]) -> Callable[[int, int], int]:
@@ -111,7 +121,7 @@ def _safe_from_sleep(malloc: Callable[[int, int], int]) -> Callable[[int, int], 
     def malloc_safely(size: int, ordinal: int) -> int:
         if not open_budgets:
             return malloc(size, ordinal)
-        owner = _sleeping_captures.get(cupy.cuda.get_current_stream().ptr)
+        owner = _sleeping_captures.get(_handle(cupy.cuda.get_current_stream(), ordinal))
         if owner and owner != entered_budget(_device(ordinal)):
             raise StowageError(
                 "this array would sleep with the budget in which the capture began; allocate it "
@@ -166,31 +176,36 @@ def _give_graphs_pools(stream_class: Any, current_device: Callable[[], int]) -> 
             pools_of_joined.clear()
         return pools
 
+    def place(stream: Any) -> tuple[int, int]:  # noqa: ANN401
+        ordinal = stream.device_id if stream.device_id >= 0 else current_device()
+        return _handle(stream, ordinal), ordinal
+
     @functools.wraps(begin)
     def begin_capture(stream: Any, *args: object, **kwargs: object) -> None:  # noqa: ANN401
+        handle, ordinal = place(stream)
         # CuPy has its own errors for these.
-        if stream.ptr <= _LAST_DEFAULT_STREAM or stream.ptr in _captures:
+        if stream.ptr < _PER_THREAD_STREAM or handle in _captures:
             begin(stream, *args, **kwargs)
             return
-        ordinal = stream.device_id if stream.device_id >= 0 else current_device()
-        check(c.stowage_graph_pool_begin(_device(ordinal), stream.ptr, None))
-        _captures[stream.ptr] = ordinal
+        check(c.stowage_graph_pool_begin(_device(ordinal), handle, None))
+        _captures[handle] = ordinal
         if c.stowage_adaptor_budget_can_sleep(_device(ordinal)):
-            _sleeping_captures[stream.ptr] = entered_budget(_device(ordinal))
+            _sleeping_captures[handle] = entered_budget(_device(ordinal))
         try:
             begin(stream, *args, **kwargs)
         except BaseException:
-            close_pools(stream.ptr)
+            close_pools(handle)
             raise
 
     @functools.wraps(end)
     def end_capture(stream: Any) -> object:  # noqa: ANN401
-        if stream.ptr not in _captures or stream.ptr in _joined:
+        handle, _ = place(stream)
+        if handle not in _captures or handle in _joined:
             return end(stream)
         try:
             graph = end(stream)
         finally:
-            pools = close_pools(stream.ptr)
+            pools = close_pools(handle)
         return _with_pools(graph, pools)
 
     stream_class.begin_capture, stream_class.end_capture = begin_capture, end_capture

@@ -30,9 +30,11 @@ class Graph:
 
 class BaseStream:
     ptr: int
+    # The stand-in has no per-thread stream, so this one plays it.
+    played_by = 0
 
     def begin_capture(self) -> None:
-        if driver.cuStreamBeginCapture_v2(c_void_p(self.ptr), 2):
+        if driver.cuStreamBeginCapture_v2(c_void_p(self.played_by or self.ptr), 2):
             raise RuntimeError("the capture did not begin")
 
     def is_capturing(self) -> bool:
@@ -43,7 +45,7 @@ class BaseStream:
     def end_capture(self) -> Graph:
         graph, captured = Graph(), c_void_p()
         graph.graphExec = c_void_p()
-        assert driver.cuStreamEndCapture(c_void_p(self.ptr), byref(captured)) == 0
+        assert driver.cuStreamEndCapture(c_void_p(self.played_by or self.ptr), byref(captured)) == 0
         assert driver.cuGraphInstantiateWithFlags(byref(graph.graphExec), captured, 0) == 0
         return graph
 
@@ -211,6 +213,33 @@ def test_threads_default_streams_do_not_share_pending_memory(cuda: SimpleNamespa
     with ThreadPoolExecutor() as threads, pytest.raises(OutOfMemoryError):
         threads.submit(cuda.alloc, LARGE).result()
     stand_in.resume(busy.ptr)
+
+
+def test_a_graph_of_the_threads_default_stream_keeps_its_memory(cuda: SimpleNamespace) -> None:
+    real, stream = Stream(), Stream(SimpleNamespace(ptr=2))
+    stream.played_by, cuda.current = real.ptr, stream
+    stream.begin_capture()
+    assert cuda.alloc(4 * MIB).ptr
+    graph = stream.end_capture()
+    with pytest.raises(OutOfMemoryError):
+        cuda.alloc(LARGE)
+    del graph
+    assert cuda.alloc(LARGE).ptr
+
+
+def test_the_null_stream_allocates_while_a_blocking_one_is_captured(cuda: SimpleNamespace) -> None:
+    handle = c_void_p()
+    stand_in.make_current(0)
+    assert driver.cuStreamCreate(byref(handle), 0) == 0
+    stream = Stream(SimpleNamespace(ptr=handle.value))
+    cuda.current = Stream(SimpleNamespace(ptr=0))
+    stream.begin_capture()
+    try:
+        assert cuda.alloc(MIB).ptr
+    finally:
+        stream.end_capture()
+    del stream
+    assert driver.cuStreamDestroy_v2(handle) == 0
 
 
 def test_a_capture_that_does_not_begin_leaves_no_pool_open(cuda: SimpleNamespace) -> None:
