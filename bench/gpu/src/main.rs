@@ -69,8 +69,14 @@ fn compare(device: &Device, peers: &[Peer], traces: &[(&str, Trace)]) -> Result<
         let ours = warm(Policy::BFC, device, trace).with_context(|| format!("bfc on {name}"))?;
         print!("{name:<18}{ours:>8.1}");
         for peer in peers {
-            let theirs =
-                (peer.time)(device, trace).with_context(|| format!("{} on {name}", peer.name))?;
+            let theirs = match (peer.time)(device, trace) {
+                // As `paged` is, on a driver without sparse buffers.
+                Err(error) if is_unsupported(&error) => {
+                    print!("{:>26}", "unsupported");
+                    continue;
+                }
+                time => time.with_context(|| format!("{} on {name}", peer.name))?,
+            };
             let ratio = theirs / ours;
             print!("{theirs:>17.1}{ratio:>8.1}x");
             if let Some(target) = peer.target.filter(|&target| ratio < target) {
@@ -84,4 +90,9 @@ fn compare(device: &Device, peers: &[Peer], traces: &[(&str, Trace)]) -> Result<
     }
     println!();
     Ok(misses)
+}
+
+fn is_unsupported(error: &anyhow::Error) -> bool {
+    let ours = error.downcast_ref::<stowage_core::Error>();
+    ours.is_some_and(|error| error.kind() == ErrorKind::Unsupported)
 }
