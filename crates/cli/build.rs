@@ -10,7 +10,9 @@ fn main() {
     let target = |key| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     if target("OS") == "linux" && !target("FEATURE").contains("crt-static") {
         println!("cargo::rustc-cfg=layers");
-        let map = Path::new(&std::env::var("CARGO_MANIFEST_DIR").unwrap()).join("layers.map");
+        // Cargo keeps these arguments for later builds, when a source archive's folder has gone.
+        let map = Path::new(&std::env::var("OUT_DIR").unwrap()).join("layers.map");
+        std::fs::write(&map, include_str!("layers.map")).unwrap();
         let exports = format!("--version-script={}", map.display());
         // Loaders close their layers, and this one has a thread and an exit handler.
         for argument in ["-shared", "-Wl,-z,nodelete", "-Xlinker", &exports] {
