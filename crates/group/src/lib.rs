@@ -11,6 +11,9 @@
 mod linux;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 use linux as system;
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod ownership;
 mod view;
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]

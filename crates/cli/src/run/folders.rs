@@ -2,21 +2,20 @@
 
 use anyhow::{Context, Result, ensure};
 use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use stowage_group::ownership::{check_private, user};
 use tempfile::TempDir;
 
 /// The command's Pythons and Vulkan loaders take code from this one, and a daemon may still look
 /// there when it has gone. So it lies in a folder of the user's, where no other can make it again.
 pub fn for_code() -> Result<TempDir> {
-    // SAFETY: it takes nothing, and cannot fail.
-    let user = unsafe { libc::geteuid() };
-    let parent = system_folder()?.join(format!("stowage-{user}"));
+    let parent = system_folder()?.join(format!("stowage-{}", user()));
     let made = DirBuilder::new().mode(0o755).create(&parent);
     let found = (parent.symlink_metadata()).or_else(|error| made.and(Err(error)));
     let found = found.with_context(|| format!("cannot make the folder {parent:?}"))?;
     ensure!(
-        found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0,
+        found.is_dir() && check_private(&found, 0o022).is_ok(),
         "{parent:?} must be a folder that only you can write; remove it, or set TMPDIR to another folder"
     );
     new_in(&parent, "stowage-run-")

@@ -2,8 +2,8 @@
 
 use super::accounts::Accounts;
 use super::descriptor::Descriptor;
-use super::folder::check_private;
 use super::messages::{FILE_SIZE, Messages};
+use crate::ownership::check_private;
 use std::fs::{Metadata, OpenOptions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};

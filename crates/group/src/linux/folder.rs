@@ -1,18 +1,13 @@
 //! Where the groups' files are, and what they are called.
 
-use std::fs::{DirBuilder, Metadata};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use crate::ownership::{check_private, user};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use stowage_core::{DeviceInfo, Error, ErrorKind, Result};
 
 const VARIABLE: &str = "STOWAGE_GROUP_FOLDER";
 const SUFFIX: &str = ".group";
-
-fn user() -> u32 {
-    // SAFETY: it takes nothing, and cannot fail.
-    unsafe { libc::geteuid() }
-}
 
 /// The folder is in memory, and containers that share `/dev/shm` share it.
 pub fn folder() -> PathBuf {
@@ -32,18 +27,6 @@ pub fn prepare(folder: &Path) -> Result<()> {
             format!("cannot keep groups in {folder:?}: {error}; set {VARIABLE} to another folder");
         Error::new(ErrorKind::Unavailable, message)
     })
-}
-
-pub fn check_private(metadata: &Metadata, forbidden_mode: u32) -> io::Result<()> {
-    let (owner, mode) = (metadata.uid(), metadata.mode() & 0o777);
-    let fault = if owner != user() {
-        format!("it belongs to user {owner}")
-    } else if mode & forbidden_mode != 0 {
-        format!("its mode, {mode:o}, opens it to other users")
-    } else {
-        return Ok(());
-    };
-    Err(io::Error::other(fault))
 }
 
 /// One physical device has one name, whichever API reaches it and however it is numbered.
