@@ -86,10 +86,10 @@ def use_cupy(settings: str = "") -> None:
 
 def _handle(stream: Any, ordinal: int) -> int:  # noqa: ANN401
     """What Stowage knows a stream by."""
-    import cupy
-
     if stream.ptr != _PER_THREAD_STREAM:
         return int(stream.ptr)
+    import cupy
+
     # That handle names another stream on each thread, so an idle one stands in for it.
     own = vars(_of_thread).setdefault("streams", {})
     if ordinal not in own:

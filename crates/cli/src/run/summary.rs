@@ -49,15 +49,19 @@ impl Witness {
         let mut unvisited = vec![root];
         while let Some(pid) = unvisited.pop() {
             let process = PathBuf::from(format!("/proc/{pid}"));
-            match own_pid(&process).zip(program_and_command(&process)) {
-                Some((pid, (program, command))) if is_run(&program, &command) => {
-                    self.inner_runs.insert(pid, command);
-                    continue;
-                }
-                Some((pid, (program, command))) if program.starts_with("python") => {
-                    self.pythons.entry(pid).or_insert((command, 0)).1 += 1;
-                }
-                _ => {}
+            let program = program(&process).unwrap_or_default();
+            let identity = || own_pid(&process).zip(command(&process));
+            if program == "stowage"
+                && let Some((pid, command)) = identity()
+                && command.contains("stowage run ")
+            {
+                self.inner_runs.insert(pid, command);
+                continue;
+            }
+            if program.starts_with("python")
+                && let Some((pid, command)) = identity()
+            {
+                self.pythons.entry(pid).or_insert((command, 0)).1 += 1;
             }
             unvisited.extend(children(&process));
         }
@@ -240,13 +244,13 @@ fn own_pid(process: &Path) -> Option<u32> {
     ids.split_whitespace().next_back()?.parse().ok()
 }
 
-fn program_and_command(process: &Path) -> Option<(String, String)> {
-    let program = fs::read_link(process.join("exe")).ok()?;
-    let words = fs::read(process.join("cmdline")).ok()?;
-    let command = String::from_utf8_lossy(&words).replace('\0', " ");
-    Some((program.file_name()?.to_str()?.into(), command.trim().into()))
+fn program(process: &Path) -> Option<String> {
+    let path = fs::read_link(process.join("exe")).ok()?;
+    Some(path.file_name()?.to_str()?.into())
 }
 
-fn is_run(program: &str, command: &str) -> bool {
-    program == "stowage" && command.contains("stowage run ")
+fn command(process: &Path) -> Option<String> {
+    let words = fs::read(process.join("cmdline")).ok()?;
+    let line = String::from_utf8_lossy(&words).replace('\0', " ");
+    Some(line.trim().into())
 }
